@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from cvxrobust.losses.base import Array, check_between
@@ -44,8 +43,11 @@ def _alpha(lambda1: float) -> float:
 
 @lru_cache
 def _lambda1(alpha: float) -> float:
-    smallest = _alpha(math.pi / 2)  # not zero, since pi/2 is rounded
-    return brentq(lambda angle: _alpha(angle) - max(alpha, smallest), 0, math.pi / 2, xtol=1e-300, maxiter=500)
+    # Bisection to the last bit, since importing SciPy's root finders would cost more than it does.
+    low, high = 0.0, math.pi / 2
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (middle, high) if _alpha(middle) > alpha else (low, middle)
+    return low
 
 
 @dataclass(frozen=True, init=False)
