@@ -1,0 +1,147 @@
+"""Everything in a problem but its loss rows: penalties, constraints and other variables, as plain arrays."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import Matrix, stack
+
+
+class Hinges(NamedTuple):
+    """A sum over the entries of ``t = matrix @ x - offset``, each with the slope ``clip(t / softness, low, high)``.
+
+    ======== ===== ====== ========
+    Meaning  low   high   softness
+    ======== ===== ====== ========
+    t == 0   -inf  inf    0
+    t <= 0   0     inf    0
+    abs(t)   -1    1      0
+    t**2     -inf  inf    1/2
+    ======== ===== ====== ========
+
+    Every field has an entry for each row, and ``low <= 0 <= high`` with ``low < high``.
+    """
+
+    matrix: Matrix
+    offset: Array
+    low: Array
+    high: Array
+    softness: Array
+
+    def arguments(self, x: Array) -> Array:
+        """Return ``t``."""
+        return self.matrix @ x - self.offset
+
+
+def join_hinges(parts: list[Hinges]) -> Hinges:
+    """Stack the rows of several sums of hinges."""
+    matrices, *fields = zip(*parts, strict=True)
+    return Hinges(stack(list(matrices)), *map(np.concatenate, fields))
+
+
+def hinge_slopes(t: Array, low: Any, high: Any, softness: Any) -> Array:
+    """Return the slopes of hinges at ``t``. A constraint counts as met, and has none."""
+    with np.errstate(over="ignore"):
+        slopes = np.clip(t / np.maximum(softness, np.finfo(float).tiny), low, high)
+    return np.where((softness == 0) & np.isinf(np.where(t > 0, high, low)), 0.0, slopes)
+
+
+def hinge_gaps(t: Array, slopes: Array, low: Any, high: Any, softness: Any) -> Array:
+    """Return how far each hinge lies above its tangent with the given slope: its share of the duality gap."""
+    true = hinge_slopes(t, low, high, softness)
+    return (true - slopes) * (t - softness * (true + slopes) / 2)
+
+
+class Cones(NamedTuple):
+    """The constraint that ``offset - matrix @ x`` lies in a product of cones that are not polyhedral.
+
+    Each of ``kinds`` is the name of one of Clarabel's cones, its arguments and its number of rows, such as
+    ``("SecondOrderConeT", (3,), 3)``.
+    """
+
+    matrix: Matrix
+    offset: Array
+    kinds: tuple[tuple[str, tuple[Any, ...], int], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    """The function ``linear @ x + ridge @ x**2 / 2 + l1 @ abs(x) + x @ quadratic @ x / 2 + hinges(x)``.
+
+    Its domain is ``lower <= x <= upper``, within the ``cones``. Matrices are dense arrays or CSR arrays, and
+    ``quadratic`` holds both of its triangles.
+    """
+
+    linear: Array
+    ridge: Array
+    l1: Array
+    lower: Array
+    upper: Array
+    quadratic: Matrix | None = None
+    hinges: Hinges | None = None
+    cones: Cones | None = None
+
+    @classmethod
+    def empty(cls, size: int) -> "Rest":
+        """Return the rest of a problem in ``size`` unknowns that has no penalty and no constraint."""
+        return cls(np.zeros(size), np.zeros(size), np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf))
+
+    @property
+    def size(self) -> int:
+        """The number of unknowns."""
+        return len(self.linear)
+
+    def with_hinges(self, parts: list[Hinges]) -> "Rest":
+        """Return this rest with more hinges after its own."""
+        parts = parts if self.hinges is None else [self.hinges, *parts]
+        return replace(self, hinges=join_hinges(parts)) if parts else self
+
+    def smooth_gradient(self, x: Array) -> Array:
+        """Return the gradient of the linear and quadratic parts."""
+        gradient = self.linear + self.ridge * x
+        return gradient if self.quadratic is None else gradient + self.quadratic @ x
+
+    def change(self, x: Array, step: Array) -> float:
+        """Return the value at ``x + step`` less that at ``x``, free of cancellation, with constraints taken as met."""
+        change = self.smooth_gradient(x + step / 2) @ step + self.l1 @ (np.abs(x + step) - np.abs(x))
+        if self.hinges is not None:
+            before, move = self.hinges.arguments(x), self.hinges.matrix @ step
+            slopes = hinge_slopes(before, *self.hinges[2:])
+            change += slopes @ move + hinge_gaps(before + move, slopes, *self.hinges[2:]).sum()
+        return float(change)
+
+    def value(self, x: Array) -> float:
+        """Return the value at ``x``, with constraints taken as met."""
+        value = self.smooth_gradient(x / 2) @ x + self.l1 @ np.abs(x)
+        if self.hinges is not None:
+            value += hinge_gaps(self.hinges.arguments(x), np.zeros(1), *self.hinges[2:]).sum()
+        return float(value)
+
+    def substituted(self, basis: Matrix, origin: Array) -> "Rest":
+        """Return the parts that couple the unknowns, as functions of ``z`` where ``x = origin + basis @ z``."""
+        hinges, cones, quadratic = self.hinges, self.cones, self.quadratic
+        linear = basis.T @ (self.linear if quadratic is None else self.linear + quadratic @ origin)
+        if quadratic is not None:
+            quadratic = basis.T @ quadratic @ basis
+        if hinges is not None:
+            hinges = hinges._replace(matrix=hinges.matrix @ basis, offset=-hinges.arguments(origin))
+        if cones is not None:
+            cones = cones._replace(matrix=cones.matrix @ basis, offset=cones.offset - cones.matrix @ origin)
+        return replace(Rest.empty(basis.shape[1]), linear=linear, quadratic=quadratic, hinges=hinges, cones=cones)
+
+    def separable_hinges(self, chosen: Array) -> Hinges:
+        """Return the l1 weights, lower bounds and upper bounds of the ``chosen`` unknowns as hinges, in that order."""
+        kinked, floored, capped = (
+            chosen[mask[chosen]] for mask in (self.l1 > 0, self.lower > -np.inf, self.upper < np.inf)
+        )
+        index = np.concatenate([kinked, floored, capped])
+        return Hinges(
+            sparse.csr_array((np.ones(len(index)), index, np.arange(len(index) + 1)), shape=(len(index), self.size)),
+            np.concatenate([np.zeros(len(kinked)), self.lower[floored], self.upper[capped]]),
+            np.concatenate([-self.l1[kinked], np.full(len(floored), -np.inf), np.zeros(len(capped))]),
+            np.concatenate([self.l1[kinked], np.zeros(len(floored)), np.full(len(capped), np.inf)]),
+            np.zeros(len(index)),
+        )

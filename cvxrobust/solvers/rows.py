@@ -1,0 +1,256 @@
+"""The rows of a regression. All that the solver learns from them is a sum over blocks of rows.
+
+Arrays, sparse matrices, memory maps and Dask collections differ only in how `RowSource.reduce` finds its blocks.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from cvxrobust.losses import Array, Loss
+from cvxrobust.solvers.algebra import Matrix, bordered, gram, stack
+
+T = TypeVar("T")
+
+BLOCK_ENTRIES = 200_000  # a block and its weighted copy stay in the processor's cache
+BLOCK_ROWS = 2_000  # with fewer rows, adding up wide Hessians costs more than forming them
+PROBE_ROWS = 1_000
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two results of a pass: numbers, arrays, lists (which join), None, or tuples of these."""
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    return None if first is None else first + second
+
+
+def scattered(count: int, size: int) -> Array:
+    """Return about ``size`` row numbers, one from each stretch of rows, so that no order or period biases them."""
+    stride = max(count // size, 1)
+    return np.arange(count // stride) * stride + np.random.default_rng(0).integers(stride, size=count // stride)
+
+
+class RowSource(ABC):
+    """Weighted rows with the residuals ``y - X @ x``, wherever they are kept."""
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The number of rows."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of columns, with the intercept's."""
+
+    @abstractmethod
+    def reduce(self, function: Callable[["Rows"], T], merge: Callable[[T, T], T] = add) -> T:
+        """Apply ``function`` to each block, and merge the results in the rows' order."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether this process may hold a vector with an entry for every row."""
+        return True
+
+    @cached_property
+    def total_weight(self) -> float:
+        """The sum of the weights."""
+        return float(self.reduce(lambda block: block.count if block.weights is None else block.weights.sum()))
+
+    def take(self, numbers: Array) -> "Rows":
+        """Return the rows with these increasing numbers, in memory."""
+        return join(self.reduce(lambda block: [block.take(block.positions(numbers))]))
+
+    def sample(self, size: int) -> "Rows":
+        """Return about ``size`` rows, in memory, without those of zero weight."""
+        rows = self.take(scattered(self.count, size))
+        return rows if rows.weights is None or rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+
+    @cached_property
+    def probe(self) -> "Rows":
+        """A few rows from which to judge the sizes of things."""
+        return self.sample(int(PROBE_ROWS * self.count / max(self.weighted_count, 1)))
+
+    @cached_property
+    def weighted_count(self) -> int:
+        """The number of rows whose weight is not zero."""
+        return int(self.reduce(lambda block: block.count if block.weights is None else np.count_nonzero(block.weights)))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(RowSource):
+    """Rows in this process. ``X`` is never copied whole, or changed.
+
+    Attributes
+    ----------
+    X : ndarray or CSR array of shape (count, columns)
+    y : ndarray of shape (count,)
+    weights : ndarray of shape (count,), optional
+        Not negative. None stands for ones.
+    intercept : bool
+        Whether a column of ones follows the last column of ``X``.
+    first : int
+        For a block, the number of its first row in the whole.
+    """
+
+    X: Matrix
+    y: Array
+    weights: Array | None = None
+    intercept: bool = False
+    first: int = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.y)
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1] + self.intercept
+
+    def reduce(self, function: Callable[["Rows"], T], merge: Callable[[T, T], T] = add) -> T:
+        if self._block_rows >= self.count:
+            return function(self)
+        starts = range(0, self.count, self._block_rows)
+        blocks = (self._select(slice(start, start + self._block_rows), self.first + start) for start in starts)
+        return functools.reduce(merge, map(function, blocks))
+
+    @cached_property
+    def _block_rows(self) -> int:
+        if sparse.issparse(self.X):
+            return self.count  # slices of a sparse matrix are copies, and its products are no larger than it is
+        return max(BLOCK_ENTRIES // max(self.width, 8), BLOCK_ROWS)
+
+    def take(self, numbers: Array) -> "Rows":
+        return self._select(numbers, 0)
+
+    def sample(self, size: int) -> "Rows":
+        return self if self.count < 2 * size and self.weights is None else super().sample(size)
+
+    def _select(self, index: Array | slice, first: int) -> "Rows":
+        weights = None if self.weights is None else self.weights[index]
+        return Rows(self.X[index], self.y[index], weights, self.intercept, first)
+
+    def positions(self, numbers: Array) -> Array:
+        """Return where in this block are those of the increasing row ``numbers`` that it holds."""
+        start, stop = np.searchsorted(numbers, [self.first, self.first + self.count])
+        return numbers[start:stop] - self.first
+
+    def fitted(self, x: Array) -> Array:
+        """Return ``X @ x``, with the intercept."""
+        return self.X @ x[:-1] + x[-1] if self.intercept else self.X @ x
+
+    def residuals(self, x: Array) -> Array:
+        """Return ``y - X @ x``, with the intercept."""
+        return self.y - self.fitted(x)
+
+    def weigh(self, values: Array) -> Array:
+        """Return ``values`` times the weights."""
+        return values if self.weights is None else values * self.weights
+
+    def transpose_dot(self, values: Array) -> Array:
+        """Return ``X.T @ values``, with the intercept. The weights are not applied."""
+        if not self.intercept:
+            return self.X.T @ values
+        product = np.empty(self.width)
+        product[:-1], product[-1] = self.X.T @ values, values.sum()
+        return product
+
+    def gram(self, values: Array) -> Matrix:
+        """Return ``X.T @ diag(values) @ X``, with the intercept, for ``values >= 0``. The weights are not applied.
+
+        It is sparse if ``X`` is sparse and wide.
+        """
+        inner = gram(self.X, values)
+        return bordered(inner, self.transpose_dot(values)) if self.intercept else inner
+
+    def columns(self, chosen: Array) -> "Rows":
+        """Return these rows with only the ``chosen`` columns, which are in increasing order."""
+        intercept = self.intercept and len(chosen) > 0 and bool(chosen[-1] == self.width - 1)
+        return replace(self, X=self.X[:, chosen[: len(chosen) - intercept]], intercept=intercept)
+
+    def matrix(self) -> Matrix:
+        """Return ``X`` with the intercept's column, which takes a copy."""
+        if not self.intercept:
+            return self.X
+        ones = np.ones((self.count, 1))
+        return sparse.hstack([self.X, ones], format="csr") if sparse.issparse(self.X) else np.hstack([self.X, ones])
+
+
+def join(blocks: list[Rows]) -> Rows:
+    """Stack blocks of the same source."""
+    weights = None if blocks[0].weights is None else np.concatenate([block.weights for block in blocks])
+    X, y = stack([block.X for block in blocks]), np.concatenate([block.y for block in blocks])
+    return Rows(X, y, weights, blocks[0].intercept)
+
+
+@dataclass(frozen=True, eq=False)
+class MappedRows(RowSource):
+    """Rows that are changed block by block as they are read, so that the whole is never copied."""
+
+    source: RowSource
+    change: Callable[[Rows], Rows]
+
+    @property
+    def count(self) -> int:
+        return self.source.count
+
+    @property
+    def width(self) -> int:
+        return self.probe.width
+
+    @property
+    def is_local(self) -> bool:
+        return self.source.is_local
+
+    @cached_property
+    def total_weight(self) -> float:
+        return self.source.total_weight
+
+    @cached_property
+    def probe(self) -> Rows:
+        return self.change(self.source.probe)
+
+    def reduce(self, function: Callable[[Rows], T], merge: Callable[[T, T], T] = add) -> T:
+        change = self.change  # so that what is sent to a worker does not hold the source
+        return self.source.reduce(lambda block: function(change(block)), merge)
+
+    def take(self, numbers: Array) -> Rows:
+        return self.change(self.source.take(numbers))
+
+    def sample(self, size: int) -> Rows:
+        return self.change(self.source.sample(size))
+
+
+def mapped(rows: RowSource, change: Callable[[Rows], Rows]) -> RowSource:
+    """Return ``rows`` with a ``change`` to their columns: at once if they are few, and otherwise as they are read."""
+    if isinstance(rows, Rows) and rows._block_rows >= rows.count:
+        return change(rows)
+    return MappedRows(rows, change)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The function ``factor * sum(weights * loss(y - X @ x[columns]))`` of the unknowns ``x``.
+
+    ``columns`` are distinct, and are by default the first unknowns.
+    """
+
+    rows: RowSource
+    loss: Loss
+    factor: float = 1.0
+    columns: Array | None = None
+
+    @property
+    def index(self) -> Array:
+        """The positions of the rows' columns among the unknowns."""
+        return np.arange(self.rows.width) if self.columns is None else self.columns
+
+    def part(self, x: Array) -> Array:
+        """Return the unknowns that multiply the rows' columns."""
+        return x[: self.rows.width] if self.columns is None else x[self.columns]
