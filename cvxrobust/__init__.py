@@ -1,18 +1,68 @@
 """Robust regression with any convex constraints and penalties, on CVXPY."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Quantile, Squared, alpha_from_lambda1, lambda1_from_alpha
 
-# These need scikit-learn, pandas or matplotlib, which take longer to import than CVXPY does.
+if TYPE_CHECKING:
+    from cvxrobust import plots as plots
+    from cvxrobust import theory as theory
+    from cvxrobust.estimators import (
+        Bounds,
+        CMRegressor,
+        ElasticNet,
+        FusedLasso,
+        GroupLasso,
+        Lasso,
+        MMRegressor,
+        Monotone,
+        MRegressor,
+        MRegressorCV,
+        Ridge,
+        SRegressor,
+        SumTo,
+        TauRegressor,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "L1",
+    "RSBN",
+    "Bounds",
+    "CMRegressor",
+    "DeadZone",
+    "ElasticNet",
+    "FusedLasso",
+    "GroupLasso",
+    "Huber",
+    "Lasso",
+    "MMRegressor",
+    "MRegressor",
+    "MRegressorCV",
+    "Monotone",
+    "Quantile",
+    "Ridge",
+    "SRegressor",
+    "Squared",
+    "SumTo",
+    "TauRegressor",
+    "alpha_from_lambda1",
+    "lambda1_from_alpha",
+]
+
 _LAZY_MODULES = ("plots", "theory")
 
 
 def __getattr__(name: str) -> Any:
+    # These need scikit-learn, pandas or matplotlib, which take longer to import than CVXPY does.
     if name in _LAZY_MODULES:
         return import_module(f"cvxrobust.{name}")
+    if name in __all__:
+        return getattr(import_module("cvxrobust.estimators"), name)
     raise AttributeError(f"module 'cvxrobust' has no attribute {name!r}")
 
 
-__all__ = ["L1", "RSBN", "DeadZone", "Huber", "Quantile", "Squared", "alpha_from_lambda1", "lambda1_from_alpha"]
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_LAZY_MODULES})
