@@ -1,13 +1,14 @@
 """Everything in a problem but its loss rows: penalties, constraints and other variables, as plain arrays."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import Matrix, stack
+from cvxrobust.solvers.algebra import Matrix, stack, submatrix
 
 
 class Hinges(NamedTuple):
@@ -34,6 +35,11 @@ class Hinges(NamedTuple):
     def arguments(self, x: Array) -> Array:
         """Return ``t``."""
         return self.matrix @ x - self.offset
+
+    def violations(self, x: Array) -> Array:
+        """Return by how much ``x`` breaks each row that is a constraint."""
+        t = self.arguments(x)
+        return np.abs(t) * ((self.softness == 0) & np.isinf(np.where(t > 0, self.high, self.low)))
 
 
 def join_hinges(parts: list[Hinges]) -> Hinges:
@@ -66,6 +72,11 @@ class Cones(NamedTuple):
     offset: Array
     kinds: tuple[tuple[str, tuple[Any, ...], int], ...]
 
+    def largest(self, values: Array) -> Array:
+        """Return, for each row, the largest of ``values`` in its cone."""
+        counts = [count for _, _, count in self.kinds]
+        return np.repeat(np.maximum.reduceat(values, np.cumsum(counts) - counts), counts)
+
 
 @dataclass(frozen=True, eq=False)
 class Rest:
@@ -94,6 +105,30 @@ class Rest:
         """The number of unknowns."""
         return len(self.linear)
 
+    @cached_property
+    def is_smooth(self) -> bool:
+        """Whether there are only linear and quadratic parts."""
+        separable = self.l1.any() or self.lower.max() > -np.inf or self.upper.min() < np.inf
+        return self.hinges is None and self.cones is None and not separable
+
+    def admits(self, x: Array) -> bool:
+        """Return whether ``x`` is known to meet the constraints. With cones it is never known."""
+        if self.cones is not None or (x < self.lower).any() or (x > self.upper).any():
+            return False
+        if self.hinges is None:
+            return True
+        rounding = 1e-12 * (abs(self.hinges.matrix) @ np.abs(x) + np.abs(self.hinges.offset))
+        return bool((self.hinges.violations(x) <= rounding).all())
+
+    def restricted(self, chosen: Array) -> "Rest":
+        """Return the rest in the ``chosen`` unknowns, with the others held at zero."""
+        return Rest(
+            *(part[chosen] for part in (self.linear, self.ridge, self.l1, self.lower, self.upper)),
+            None if self.quadratic is None else submatrix(self.quadratic, chosen),
+            self.hinges and self.hinges._replace(matrix=self.hinges.matrix[:, chosen]),
+            self.cones and self.cones._replace(matrix=self.cones.matrix[:, chosen]),
+        )
+
     def with_hinges(self, parts: list[Hinges]) -> "Rest":
         """Return this rest with more hinges after its own."""
         parts = parts if self.hinges is None else [self.hinges, *parts]
@@ -120,17 +155,15 @@ class Rest:
             value += hinge_gaps(self.hinges.arguments(x), np.zeros(1), *self.hinges[2:]).sum()
         return float(value)
 
-    def substituted(self, basis: Matrix, origin: Array) -> "Rest":
-        """Return the parts that couple the unknowns, as functions of ``z`` where ``x = origin + basis @ z``."""
-        hinges, cones, quadratic = self.hinges, self.cones, self.quadratic
-        linear = basis.T @ (self.linear if quadratic is None else self.linear + quadratic @ origin)
-        if quadratic is not None:
-            quadratic = basis.T @ quadratic @ basis
-        if hinges is not None:
-            hinges = hinges._replace(matrix=hinges.matrix @ basis, offset=-hinges.arguments(origin))
-        if cones is not None:
-            cones = cones._replace(matrix=cones.matrix @ basis, offset=cones.offset - cones.matrix @ origin)
-        return replace(Rest.empty(basis.shape[1]), linear=linear, quadratic=quadratic, hinges=hinges, cones=cones)
+    def substituted(self, basis: Matrix) -> "Rest":
+        """Return the parts that couple the unknowns, as functions of ``z`` where ``x = basis @ z``."""
+        return replace(
+            Rest.empty(basis.shape[1]),
+            linear=basis.T @ self.linear,
+            quadratic=None if self.quadratic is None else basis.T @ self.quadratic @ basis,
+            hinges=self.hinges and self.hinges._replace(matrix=self.hinges.matrix @ basis),
+            cones=self.cones and self.cones._replace(matrix=self.cones.matrix @ basis),
+        )
 
     def separable_hinges(self, chosen: Array) -> Hinges:
         """Return the l1 weights, lower bounds and upper bounds of the ``chosen`` unknowns as hinges, in that order."""

@@ -1,0 +1,227 @@
+"""Fitting a loss whose delta is a multiple of the residuals' scale, which is estimated with the fit."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from cvxrobust.estimators.residual_scale import (
+    MAD_AT_NORMAL,
+    ScaleRule,
+    Sizes,
+    effective_count,
+    residual_scale,
+    sizes_of,
+    weighted_median,
+)
+from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss, PiecewiseLinear
+from cvxrobust.solvers.algebra import squared_norms
+from cvxrobust.solvers.conditioning import well_conditioned
+from cvxrobust.solvers.measures import NEGLIGIBLE, data_size, typical_residual
+from cvxrobust.solvers.minimize import first_guess, minimize, thinned, verdict
+from cvxrobust.solvers.model import Model, Observer
+from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rows import Rows, RowSource, Term
+from cvxrobust.solvers.solution import Solution
+
+__all__ = ["LossFit", "effective_count", "fit_loss", "weighted_median"]
+
+JOINT_BUDGET = 40
+
+
+class LossFit(NamedTuple):
+    """A fit, with the loss that it minimises and that loss's factor, which holds the reciprocal of the strength."""
+
+    solution: Solution
+    scale: float
+    loss: Loss
+    factor: float
+
+
+def fit_loss(
+    rows: RowSource,
+    loss: Loss,
+    rest: Rest,
+    *,
+    scale: str = "mad",
+    strength: float = 1.0,
+    start: LossFit | None = None,
+    max_iter: int = 500,
+) -> LossFit:
+    """Minimise the weighted mean loss, divided by ``psi'(0)`` if it is smooth, plus ``strength`` times the rest."""
+    rule, x = _rule(scale, loss, rows), None if start is None else start.solution.x
+    fitter = _Fitter(rows, loss, rest, 1 / (strength * rows.total_weight), rule, max_iter)
+    if not isinstance(loss, LinearTailed) or loss.delta is not None:
+        return fitter.measured(fitter.fit(loss, x))
+    penalised = rest.l1.any() or rest.ridge.any() or rest.linear.any() or rest.quadratic is not None or rest.hinges
+    if penalised and 2 * rows.width > effective_count(rows) > 2:
+        held = _pilot_scale(rows) if start is None else start.scale
+        return fitter.at_scale(held, x)
+    return fitter.jointly(x, start.scale if start and start.scale > 0 else None)
+
+
+def _rule(scale: str, loss: Loss, rows: RowSource) -> ScaleRule:
+    if scale == "mad":
+        return ScaleRule()
+    count = effective_count(rows)
+    clip = (loss if isinstance(loss, LinearTailed) else Huber()).delta_in_scales
+    return ScaleRule(clip, max(count - rows.width, 1) / count)
+
+
+def _normaliser(loss: Loss) -> float:
+    return 1.0 if isinstance(loss, PiecewiseLinear) else 1 / float(loss.psi_prime(0.0))
+
+
+def _at(loss: Loss, scale: float) -> Loss:
+    assert isinstance(loss, LinearTailed)
+    return replace(loss, delta=loss.delta_in_scales * scale)
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    rows: RowSource
+    loss: Loss
+    rest: Rest
+    weight: float
+    rule: ScaleRule
+    max_iter: int
+
+    def fit(self, loss: Loss, x: Array | None, scale: float = np.nan) -> LossFit:
+        factor = self.weight * _normaliser(loss)
+        solution = minimize([Term(self.rows, loss, factor)], self.rest, start=x, max_iter=self.max_iter)
+        return LossFit(solution, scale, loss, factor)
+
+    def measured(self, fit: LossFit) -> LossFit:
+        """Return the fit with the scale of its residuals, which is zero where it is only rounding."""
+        x = fit.solution.x[: self.rows.width]
+        scale = residual_scale(self.rows, x, self.rule)
+        return fit._replace(scale=scale if scale > NEGLIGIBLE * data_size(self.rows, x) else 0.0)
+
+    def at_scale(self, scale: float, x: Array | None) -> LossFit:
+        """Fit at a given scale. As that tends to zero, the loss tends to a vanishing multiple of l1."""
+        return self.fit(_at(self.loss, scale) if scale > 0 else L1(), x, scale)
+
+    def jointly(self, x: Array | None, scale: float | None) -> LossFit:
+        """Move the scale with every Newton step; should that not settle, solve for it between whole fits."""
+        terms, rest, warm = [Term(self.rows, self.loss, self.weight)], self.rest, x is not None
+        x = first_guess(terms, rest) if x is None else np.concatenate([x, np.zeros(rest.size - len(x))])
+        basis = well_conditioned(terms, rest)
+        if basis is not None:
+            terms, rest, x = basis.terms, basis.rest, basis.forward(x)
+        plan = Plan(min(self.max_iter, JOINT_BUDGET), EXACT, WARM_DAMPING if warm else 1.0)
+        solution, scale = _descend_jointly(terms[0], rest, x, scale, self.rule, plan)
+        solution = verdict(solution if basis is None else basis.back(solution))
+        loss = _at(self.loss, scale)
+        fit = LossFit(solution, scale, loss, self.weight * _normaliser(loss))
+        if solution.status in ("optimal", "infeasible") or solution.iterations >= self.max_iter:
+            return fit
+        return self._by_root_finding(fit)
+
+    def _by_root_finding(self, fit: LossFit) -> LossFit:
+        fits = [fit]
+
+        def surplus(log_scale: float) -> float:
+            fits.append(self.at_scale(np.exp(log_scale), fits[-1].solution.x))
+            return self.measured(fits[-1]).scale / fits[-1].scale - 1
+
+        limit = self.measured(self.at_scale(0.0, fit.solution.x))
+        if limit.solution.status in ("infeasible", "unbounded"):
+            return limit
+        # If most rows fit exactly under l1, the scale may fall for ever; far below the other residuals, it will.
+        x = limit.solution.x[: self.rows.width]
+        floor = np.log(1e-4 * typical_residual(self.rows, x)) if limit.scale == 0 else -np.inf
+        here = np.log(max(fit.scale, np.exp(floor), limit.scale / 10))
+        sign = np.sign(surplus(here))
+        for stride in (0.1, 0.3, 0.6, 1.2, *[2.4] * 40):
+            if sign < 0 and here <= floor:
+                break
+            if np.sign(surplus(here + sign * stride)) != sign or sign == 0:
+                surplus(brentq(surplus, here, here + sign * stride, xtol=1e-11, disp=False) if sign else here)
+                limit = fits[-1]
+                break
+            here += sign * stride
+        iterations = min(sum(fit.solution.iterations for fit in fits), self.max_iter)
+        return limit._replace(solution=replace(limit.solution, iterations=iterations))
+
+
+def _descend_jointly(
+    term: Term, rest: Rest, x: Array, scale: float | None, rule: ScaleRule, plan: Plan
+) -> tuple[Solution, float]:
+    """Descend on a term whose loss has no delta yet, from the like fit to a tenth of its rows."""
+    thin = thinned([term]) if plan.damping == 1 else None
+    if thin is not None:
+        rough, rough_scale = _descend_jointly(thin[0], rest, x, scale, rule, Plan(JOINT_BUDGET, 1e-4))
+        if rough.status == "optimal":
+            x, scale, plan = rough.x, rough_scale, plan._replace(damping=WARM_DAMPING)
+    tuner = _ScaleTuner(term, rule, scale or typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL)
+    return descend([tuner.term()], rest, x, plan._replace(tuner=tuner)), tuner.scale
+
+
+@dataclass
+class _ScaleTuner:
+    """Moves the scale towards that of the residuals, by the secant method once it is near."""
+
+    base: Term
+    rule: ScaleRule
+    scale: float
+    last: tuple[float, float] | None = None
+    falls: int = 0
+
+    def term(self) -> Term:
+        loss = _at(self.base.loss, self.scale)
+        return Term(self.base.rows, loss, self.base.factor * _normaliser(loss), self.base.columns)
+
+    def observer(self) -> Observer:
+        return partial(_observe, None if self.base.rows.is_local else self.rule.centre(self.scale))
+
+    def retuned(self, terms: list[Term], x: Array, model: Model) -> tuple[list[Term], Model | None, float]:
+        (term,), (drift, sizes) = terms, model.observed
+        scale, target = self.scale, self.rule(sizes)
+        change = target / scale - 1
+        self.falls = self.falls + 1 if change < -0.03 else 0
+        if self.falls > 12 or (change < -0.5 and target <= NEGLIGIBLE * data_size(term.rows, term.part(x))):
+            return [], None, np.inf  # the scale seems to be collapsing
+        if self.last is not None and abs(change) < 0.1 and 1e-12 < abs(scale / self.last[0] - 1) < 0.1:
+            change /= 1 - min(max((target - self.last[1]) / (scale - self.last[0]), -3), 0.7)
+        self.last, self.scale = (scale, target), scale * max(1 + change, 1e-12)
+        if abs(change) > 0.1:
+            return [self.term()], None, change**2
+        gradient = model.gradient.copy()
+        gradient[term.index] -= change * term.factor * drift
+        return [self.term()], model._replace(gradient=gradient), change**2
+
+
+def _observe(centre: float | None, block: Rows, r: Array, slope: Array, curvature: Array) -> tuple[Array, Sizes]:
+    # The normalised psi is homogeneous in r and the scale, so this is its derivative in the scale's logarithm.
+    return block.transpose_dot(block.weigh(slope - r * curvature)), sizes_of(block, r, centre)
+
+
+def _pilot_scale(rows: RowSource) -> float:
+    """Return the scale of a Huber lasso whose strength is in proportion to it (Sun and Zhang's scaled lasso).
+
+    With about as many columns as rows, a weakly penalised fit interpolates, and its own residuals say nothing.
+    """
+    probe, count = rows.probe, effective_count(rows)
+    weights = probe.weigh(np.ones(probe.count))
+    weights, columns = weights / weights.sum(), probe.X.shape[1]
+    if isinstance(probe.X, np.ndarray):
+        variances = weights @ (probe.X - probe.intercept * (weights @ probe.X)) ** 2
+    else:
+        squares = squared_norms(probe.X.multiply(np.sqrt(weights)[:, None]), axis=0)
+        variances = np.maximum(squares - probe.intercept * (probe.X.T @ weights) ** 2, 0)
+    l1 = np.zeros(rows.width)
+    l1[:columns] = np.sqrt(np.where(variances > 0, variances, 1) * np.log(max(columns, 3)) / count)
+    rest = replace(Rest.empty(rows.width), l1=l1)
+    x = np.zeros(rows.width)
+    x[columns:] = weighted_median(probe.y, probe.weights)
+    scale = residual_scale(rows, x, ScaleRule())
+    for _ in range(8 if scale > 0 else 0):
+        fitter = _Fitter(rows, Huber(), rest, 1 / (scale * rows.total_weight), ScaleRule(), 500)
+        fit = fitter.measured(fitter.at_scale(scale, x))
+        if not 0 < fit.scale < 0.95 * scale:
+            return fit.scale or scale
+        x, scale = fit.solution.x, fit.scale
+    return scale

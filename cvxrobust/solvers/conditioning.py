@@ -1,0 +1,145 @@
+"""A change of unknowns for nearly collinear columns, such as a timestamp beside an intercept.
+
+A Gram matrix squares the columns' condition number, and would lose such a column altogether. So the column is replaced
+by what remains of it beside the others. All other columns stay, and with them the simplicity of their bounds.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.linalg.lapack import dpotrf
+from scipy.sparse.linalg import spsolve
+
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import DENSE_WIDTH, Matrix, dense, squared_norms, widened
+from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rows import Rows, Term, mapped
+from cvxrobust.solvers.solution import Solution
+
+WEAK = 1e-3  # the share of a column's length that lies outside the others, below which it is replaced
+ALIASED = 1e-13
+MAX_CANDIDATES = 300
+
+
+class Basis(NamedTuple):
+    """A problem in the unknowns ``z``, where ``x = matrix @ z``. The ``mixed`` entries of ``x`` differ from ``z``'s."""
+
+    terms: list[Term]
+    rest: Rest
+    matrix: Matrix
+    mixed: Array
+    original: Rest
+
+    def forward(self, x: Array) -> Array:
+        """Return ``z``."""
+        return np.atleast_1d(spsolve(sparse.csc_array(self.matrix), x))
+
+    def back(self, solution: Solution) -> Solution:
+        """Return the solution of the original problem."""
+        original, multipliers = self.original, solution.multipliers
+        x, rounding = self.matrix @ solution.x, np.zeros(original.size)
+        rounding[self.mixed] = 1e-13 * (abs(self.matrix) @ np.abs(solution.x))[self.mixed]
+        x[(original.l1 > 0) & (np.abs(x) <= rounding)] = 0.0
+        x = np.where(x - rounding <= original.lower, original.lower, x)
+        x = np.where(x + rounding >= original.upper, original.upper, x)
+        if multipliers is not None:
+            own = 0 if original.hinges is None else len(original.hinges.offset)
+            moved = original.separable_hinges(self.mixed).matrix.T @ multipliers.hinges[own:]
+            multipliers = multipliers._replace(separable=multipliers.separable + moved, hinges=multipliers.hinges[:own])
+        return replace(solution, x=x, multipliers=multipliers)
+
+
+def well_conditioned(terms: list[Term], rest: Rest) -> Basis | None:
+    """Return the problem in better unknowns, or None if it needs none."""
+    candidates = _candidates(terms, rest.size)
+    if len(candidates) < 2 or (len(terms) == 1 and len(candidates) == terms[0].rows.width and _is_sound(terms[0])):
+        return None
+    sample = np.concatenate([_probe_columns(term, candidates) for term in terms])
+    is_plain = (rest.l1 == 0) & (rest.lower == -np.inf) & (rest.upper == np.inf)
+    rows, columns, values = _eliminations(sample, is_plain[candidates])
+    if not len(values):
+        return None
+    changes = sparse.csr_array((values, (candidates[rows], candidates[columns])), shape=(rest.size, rest.size))
+    matrix, mixed = sparse.csr_array(sparse.eye_array(rest.size) + changes), np.unique(candidates[rows])
+    new_terms = []
+    for term in terms:
+        part = matrix[term.index]
+        used = np.unique(part.indices)
+        part = (
+            dense(part[:, used])
+            if len(used) <= DENSE_WIDTH and not sparse.issparse(term.rows.probe.X)
+            else part[:, used]
+        )
+        new_terms.append(replace(term, rows=mapped(term.rows, partial(_changed, part)), columns=used))
+    matrix = dense(matrix) if rest.size <= DENSE_WIDTH else matrix
+    return Basis(new_terms, _changed_rest(rest, matrix, mixed), matrix, mixed, rest)
+
+
+def _candidates(terms: list[Term], size: int) -> Array:
+    """Return the columns to examine: all of a few, and of many only those that are nearly constant where not zero."""
+    columns = terms[0].index if len(terms) == 1 else np.unique(np.concatenate([term.index for term in terms]))
+    if len(columns) <= MAX_CANDIDATES:
+        return np.sort(columns)
+    flatness = np.zeros(size)
+    for term in terms:
+        few = term.rows.probe.sample(40).matrix()
+        squares = few.shape[0] * squared_norms(few, axis=0)
+        own = np.ravel(few.sum(axis=0)) ** 2 / np.where(squares > 0, squares, np.inf)
+        flatness[term.index] = np.maximum(flatness[term.index], own)
+    flat = np.flatnonzero(flatness > 0.99)
+    return np.sort(flat[np.argsort(-flatness[flat])[:MAX_CANDIDATES]])
+
+
+def _is_sound(term: Term) -> bool:
+    gram = term.rows.probe.gram(np.ones(term.rows.probe.count))
+    squares = gram.diagonal().copy()
+    factor, failed = dpotrf(gram + np.diag(squares == 0))
+    return not failed and bool((factor.diagonal() ** 2 >= WEAK**2 * squares).all())
+
+
+def _probe_columns(term: Term, candidates: Array) -> Array:
+    own = np.flatnonzero(np.isin(term.index, candidates))
+    places = np.searchsorted(candidates, term.index[own])
+    return dense(widened(dense(term.rows.probe.columns(own).matrix()), places, len(candidates)))
+
+
+def _eliminations(sample: Array, is_plain: Array) -> tuple[Array, Array, Array]:
+    """Return the entries (row, column, value) that subtract from each weak column its part in the stronger ones."""
+    lengths = np.sqrt(squared_norms(sample, axis=0))
+    # Pivoting favours the columns that are best mixed: those without bounds or a lasso, and the intercept above all.
+    preference = np.where(is_plain, 1.0, 0.25) * np.where(np.ptp(sample, axis=0) == 0, 1.0, 0.5)
+    factors = preference / np.where(lengths > 0, lengths, np.inf)
+    R, order = linalg.qr(sample * factors, mode="r", pivoting=True, check_finite=False)
+    R, lengths = R[: len(order)] / preference[order], lengths[order]
+    pivots = np.abs(R.diagonal())
+    strong, alive = (int(np.argmin(np.append(pivots > level, False))) for level in (WEAK, ALIASED))
+    entries = np.zeros((len(order), len(order)))
+    for column in range(strong, len(order)):
+        used = column if column < alive else strong  # an aliased column must follow the weak one that it copies
+        remainder = np.linalg.norm(R[used:, column])
+        if remainder > ALIASED:
+            shares = linalg.solve_triangular(R[:used, :used], R[:used, column])
+            entries[:used, column] = -shares * (np.abs(shares) > remainder / 2) * lengths[column] / lengths[:used]
+    rows, columns = np.nonzero(entries)
+    return order[rows], order[columns], entries[rows, columns]
+
+
+def _changed(matrix: Matrix, block: Rows) -> Rows:
+    return replace(block, X=block.matrix() @ matrix, intercept=False)
+
+
+def _changed_rest(rest: Rest, matrix: Matrix, mixed: Array) -> Rest:
+    """Return the rest in the new unknowns. The ridge, l1 terms and bounds of mixed ones now couple several."""
+    stays = np.ones(rest.size, dtype=bool)
+    stays[mixed] = False
+    hinges, coupled = rest.separable_hinges(mixed), rest
+    if len(hinges.offset):
+        coupled = rest.with_hinges([hinges])
+    if rest.ridge[mixed].any():
+        ridge = sparse.diags_array(rest.ridge * ~stays, format="csr")
+        coupled = replace(coupled, quadratic=ridge if rest.quadratic is None else rest.quadratic + ridge)
+    lower, upper = np.where(stays, rest.lower, -np.inf), np.where(stays, rest.upper, np.inf)
+    return replace(coupled.substituted(matrix), ridge=rest.ridge * stays, l1=rest.l1 * stays, lower=lower, upper=upper)

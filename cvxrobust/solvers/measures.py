@@ -1,0 +1,100 @@
+"""Sizes that make every tolerance relative, so that neither units nor the size of outliers can matter."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxrobust.losses import Array, LinearTailed, Loss, PiecewiseLinear
+from cvxrobust.solvers.rows import Rows, RowSource, Term
+
+ROUNDING = 8 * float(np.finfo(float).eps)
+NEGLIGIBLE = 1e-13  # a residual this small beside the data is an exact fit
+
+
+def middle(values: Array) -> float:
+    """Return the lower median."""
+    half = (len(values) - 1) // 2
+    return float(np.partition(values, half)[half])
+
+
+def data_size(rows: RowSource, x: Array) -> float:
+    """Return the typical size of the numbers that cancel in a residual."""
+    probe = rows.probe
+    stride = max(probe.count // 50, 1)
+    few = Rows(abs(probe.X[::stride]), np.abs(probe.y[::stride]), None, probe.intercept)
+    return middle(few.y + few.fitted(np.abs(x)))
+
+
+def typical_residual(rows: RowSource, x: Array, size: float | None = None) -> float:
+    """Return the median size of the residuals or, if most rows fit exactly, a positive stand-in for it."""
+    size = data_size(rows, x) if size is None else size
+    residuals = np.abs(rows.probe.residuals(x))
+    median = middle(residuals)
+    if median > NEGLIGIBLE * size:
+        return median
+    # The rows that do not fit may all be gross outliers, so the data's own size caps the stand-in.
+    misfits = residuals[residuals > NEGLIGIBLE * size]
+    candidates = [size, middle(misfits) if len(misfits) else 0.0]
+    return min((candidate for candidate in candidates if candidate > 0), default=1.0)
+
+
+class Gauge(NamedTuple):
+    """The sizes of a problem's losses at a point.
+
+    Attributes
+    ----------
+    unit : float
+        What the losses would sum to if every residual were of the typical size.
+    rounding : float
+        The change in that sum that rounding the residuals can cause.
+    core : float
+        The least ratio of a smooth loss's delta to the typical residual, or 1 if that is less.
+    spreads, sizes : list of float
+        Each term's typical residual, and the size of its data.
+    """
+
+    unit: float
+    rounding: float
+    core: float
+    spreads: list[float]
+    sizes: list[float]
+
+
+def gauge(terms: list[Term], x: Array) -> Gauge:
+    """Measure the terms at ``x``, from their probes."""
+    sizes = [data_size(term.rows, term.part(x)) for term in terms]
+    spreads = [typical_residual(term.rows, term.part(x), size) for term, size in zip(terms, sizes, strict=True)]
+    unit, rounding, core = 0.0, 0.0, 1.0
+    for term, spread, size in zip(terms, spreads, sizes, strict=True):
+        force = term.factor * term.rows.total_weight * typical_slope(term.loss, spread)
+        unit, rounding = unit + force * spread, rounding + force * ROUNDING * size
+        if isinstance(term.loss, LinearTailed):
+            core = min(core, term.loss.edge / spread)
+    return Gauge(unit, rounding, core, spreads, sizes)
+
+
+def typical_slope(loss: Loss, spread: float) -> float:
+    """Return the size of the loss's slope at residuals of about ``spread``."""
+    kinks = getattr(loss, "kinks", None)
+    return float(loss.psi(spread)) if kinks is None else (kinks[-1].high - kinks[0].low) / 2
+
+
+def loss_change(terms: list[Term], x_from: Array, x_to: Array) -> float:
+    """Return the terms' value at ``x_to`` less that at ``x_from``, which no outlier can swamp."""
+    changes = (
+        term.factor * term.rows.reduce(partial(_block_change, term.loss, term.part(x_from), term.part(x_to - x_from)))
+        for term in terms
+    )
+    return float(sum(changes))
+
+
+def _block_change(loss: Loss, x: Array, step: Array, block: Rows) -> float:
+    r, move = block.residuals(x), -block.fitted(step)
+    if isinstance(loss, LinearTailed | PiecewiseLinear):
+        # A row that stays in a linear tail changes by the same amount wherever in the tail it lies.
+        bend = loss.edge if isinstance(loss, LinearTailed) else max(abs(kink.position) for kink in loss.kinks)
+        reach = bend + np.abs(move)
+        r = np.clip(r, -reach, reach)
+        return float(block.weigh(loss.rho(r + move) - loss.rho(r)).sum())
+    return float(block.weigh(loss.psi(r + move / 2)) @ move)

@@ -1,0 +1,150 @@
+"""The "newton" backend: which of the methods to run on loss terms and a rest, and from where."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cvxrobust.losses import Array, LinearTailed, PiecewiseLinear
+from cvxrobust.solvers.algebra import DENSE_WIDTH
+from cvxrobust.solvers.conditioning import well_conditioned
+from cvxrobust.solvers.kept_rows import finish, keeps_all
+from cvxrobust.solvers.measures import gauge, middle
+from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rows import Term
+from cvxrobust.solvers.smoothing import approach
+from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
+
+NEWTON_BUDGET = 50  # steps, after which keeping rows is the better way
+MAX_SAMPLE_ENTRIES = 20_000_000
+REMOTE_SAMPLE_ROWS = 20_000
+
+
+def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_iter: int = 500) -> Solution:
+    """Minimise the sum of the terms and the rest.
+
+    Parameters
+    ----------
+    start : ndarray, optional
+        A point near the answer. Unknowns that it lacks start at zero.
+    max_iter : int
+        The most subproblems to solve on all the rows.
+    """
+    terms = [term for term in terms if term.factor > 0 and term.rows.total_weight > 0]
+    x = None if start is None else np.concatenate([start, np.zeros(rest.size - len(start))])
+    if not terms:
+        sizes = gauge([], np.zeros(0))._replace(unit=1.0)
+        return verdict(descend([], rest, np.zeros(rest.size), Plan(max_iter, sizes=sizes)))
+    basis = well_conditioned(terms, rest)
+    if basis is None:
+        return verdict(_solve(terms, rest, x, max_iter, EXACT))
+    x = first_guess(terms, rest) if x is None and thinned(terms) is None else x
+    solution = _solve(basis.terms, basis.rest, None if x is None else basis.forward(x), max_iter, EXACT, start is None)
+    return verdict(basis.back(solution))
+
+
+def verdict(solution: Solution) -> Solution:
+    """Return the solution, no longer called optimal if it fails the check."""
+    failed = solution.status == "optimal" and not solution.optimality <= OPTIMALITY_LIMIT
+    return replace(solution, status="optimal_inaccurate") if failed else solution
+
+
+def first_guess(terms: list[Term], rest: Rest) -> Array:
+    """Return zeros, but for intercepts, which start at the median response."""
+    x = np.zeros(rest.size)
+    for term in terms:
+        if term.rows.probe.intercept:
+            x[term.index[-1]] = middle(term.rows.probe.y)
+    return np.minimum(np.maximum(x, rest.lower), rest.upper)
+
+
+def thinned(terms: list[Term]) -> list[Term] | None:
+    """Return like terms on a tenth of the rows, whose optimum is a good start, or None if they would be too few."""
+    thin = []
+    for term in terms:
+        rows, least = term.rows, max(400, 20 * term.rows.width)
+        most = MAX_SAMPLE_ENTRIES // rows.width if rows.is_local else REMOTE_SAMPLE_ROWS
+        if rows.weighted_count >= 10 * least:
+            sample = rows.sample(max(min(rows.count // 10, most), least))
+            if sample.count:
+                term = replace(term, rows=sample, factor=term.factor * rows.total_weight / sample.total_weight)
+        thin.append(term)
+    return None if all(new is old for new, old in zip(thin, terms, strict=True)) else thin
+
+
+def _solve(
+    terms: list[Term], rest: Rest, x: Array | None, max_iter: int, tolerance: float, cold: bool = False
+) -> Solution:
+    warm = x is not None and not cold
+    if x is None:
+        thin = thinned(terms)
+        rough = None if thin is None else _solve(thin, rest, None, NEWTON_BUDGET, 1e-3)
+        warm = rough is not None and rough.status == "optimal"
+        x = rough.x if rough is not None and warm else first_guess(terms, rest)
+    solution = Solution(x, "user_limit", 0)
+    if not any(isinstance(term.loss, PiecewiseLinear) for term in terms) and not _is_signal(terms, rest):
+        solution = _by_newton(terms, rest, x, Plan(max_iter, tolerance, WARM_DAMPING if warm else 1.0))
+        if solution.status == "infeasible" or solution.optimality <= max(OPTIMALITY_LIMIT / 100, tolerance * 2):
+            return solution
+    if solution.iterations >= max_iter:
+        return solution
+    exact = _by_kept_rows(terms, rest, solution.x, warm, max_iter - solution.iterations, tolerance > EXACT)
+    better = solution if solution.status == "optimal" and not exact.optimality < solution.optimality else exact
+    return replace(better, iterations=solution.iterations + exact.iterations)
+
+
+def _is_signal(terms: list[Term], rest: Rest) -> bool:
+    """Return whether the rest is about as large as the losses, so that one solve of both beats several of the rest."""
+    hinges = 0 if rest.hinges is None else len(rest.hinges.offset)
+    return rest.size > DENSE_WIDTH and 4 * hinges > sum(term.rows.count for term in terms)
+
+
+def _starved(terms: list[Term], x: Array) -> list[bool]:
+    """Return which terms have too few rows in their core to give a Hessian."""
+    sizes = gauge(terms, x)
+    return [
+        isinstance(term.loss, LinearTailed)
+        and (
+            term.loss.edge < 1e-12 * size
+            or term.loss.edge < spread * min(4 * (np.count_nonzero(term.part(x)) + 1) / term.rows.weighted_count, 0.1)
+        )
+        for term, spread, size in zip(terms, sizes.spreads, sizes.sizes, strict=True)
+    ]
+
+
+def _by_newton(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
+    budget = min(plan.max_iter, NEWTON_BUDGET)
+    if plan.damping < 1 and any(_starved(terms, x)):
+        return Solution(x, "user_limit", 0)
+    # From a poor start the residuals are large, and only after some steps can a narrow core be told.
+    solution = descend(terms, rest, x, plan._replace(max_iter=min(budget, 12)))
+    if solution.status != "user_limit" or solution.iterations == budget or any(_starved(terms, solution.x)):
+        return solution
+    more = descend(terms, rest, solution.x, plan._replace(max_iter=budget - solution.iterations, damping=0.03))
+    return replace(more, iterations=solution.iterations + more.iterations)
+
+
+def _by_kept_rows(terms: list[Term], rest: Rest, x: Array, warm: bool, max_iter: int, roughly: bool) -> Solution:
+    """Solve with the rows near a kink kept: first of the terms that need it, and failing that, of all that can."""
+    starved = _starved(terms, x)
+    needs = [isinstance(term.loss, PiecewiseLinear) or hungry for term, hungry in zip(terms, starved, strict=True)]
+    can = [isinstance(term.loss, PiecewiseLinear | LinearTailed) for term in terms]
+    iterations, growth = 0, 1.0
+    while True:
+        keep = needs if any(needs) and growth < 9 else can
+        smooth = [term for term, kept in zip(terms, keep, strict=True) if not kept]
+        kinked = [term for term, kept in zip(terms, keep, strict=True) if kept]
+        whole = all(keeps_all(term, x, growth) for term in kinked)
+        if kinked and (roughly or not whole):
+            near = approach(smooth, kinked, rest, x, warm, max_iter - iterations)
+            x, warm, iterations = near.x, True, iterations + near.iterations
+            if roughly or near.status == "infeasible":
+                return replace(near, iterations=iterations)
+            whole = all(keeps_all(term, x, growth) for term in kinked)
+        budget = max_iter - iterations if keep is can or not smooth else min(max_iter - iterations, NEWTON_BUDGET)
+        solution = finish(smooth, kinked, rest, x, growth, budget)
+        iterations += solution.iterations
+        unsure = solution.status == "user_limit" or (not whole and solution.status != "optimal")
+        if not unsure or iterations >= max_iter or (whole and keep == can):
+            return replace(solution, status="user_limit" if unsure else solution.status, iterations=iterations)
+        growth *= 9 if whole else 3

@@ -1,0 +1,101 @@
+"""A primal-dual active-set method: guess which kinks, bounds and rows hold, solve the linear system, and revise.
+
+From a good guess it takes one or two factorisations, and its zeros and bounds are exact. It may cycle, and then gives up.
+"""
+
+import numpy as np
+
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import factorize, gram, submatrix
+from cvxrobust.solvers.solution import Multipliers
+from cvxrobust.solvers.subproblem.scaling import Point, Program
+
+GIVE = 1e-6  # the softness lent to active rows, so that dependent ones do no harm; refinement takes it back
+TOLERANCE = 1e-11
+
+
+def active_set(program: Program, step: Array, slopes: Array, sides: Array, patience: int) -> Point | None:
+    """Solve a program without cones, or return None.
+
+    Parameters
+    ----------
+    step : ndarray
+        The first guess. Unknowns that lie exactly on a kink or bound start out held there.
+    slopes, sides : ndarray
+        For each hinge, a guess at its slope, and whether that is its lowest (-1), its highest (1) or between (0).
+    patience : int
+        How many revisions that are no smaller than an earlier one to allow.
+    """
+    rest, hinges = program.rest, program.hinges
+    step = np.minimum(np.maximum(step, rest.lower), rest.upper)
+    pull = -(rest.linear + program.hessian @ step + hinges.matrix.T @ slopes)
+    held = (step == rest.lower) | (step == rest.upper) | ((step == program.kinks) & (rest.l1 > 0))
+    left, right, _ = _segments(program, step, pull, held)
+    fewest = np.inf
+    while patience >= 0:
+        step, slopes, pull, error = _stationary_point(program, step, slopes, sides, left, right)
+        strayed = (step < left - TOLERANCE) | (step > right + TOLERANCE)
+        step = np.minimum(np.maximum(step, left), right)
+        new_left, new_right, released = _segments(program, step, pull, left == right)
+        new_sides = _sides(program, step, slopes, sides) if len(sides) else sides
+        changes = np.count_nonzero(strayed | released) + np.count_nonzero(new_sides != sides)
+        slopes = np.minimum(np.maximum(slopes, hinges.low), hinges.high)
+        if changes == 0:
+            return Point(step, Multipliers(pull, slopes, np.zeros(0)), error) if error < 100 * TOLERANCE else None
+        patience -= changes >= fewest
+        fewest, sides = min(fewest, changes), new_sides
+        left = np.where(strayed, step, np.where(released, new_left, left))
+        right = np.where(strayed, step, np.where(released, new_right, right))
+    return None
+
+
+def _segments(program: Program, step: Array, pull: Array, held: Array) -> tuple[Array, Array, Array]:
+    """Return the ends of the linear piece on which each unknown may move, and which of the held ones are released."""
+    rest, kinks = program.rest, program.kinks
+    slack = TOLERANCE * (rest.l1 + np.abs(rest.linear)) + TOLERANCE**1.3
+    rises = held & (step < rest.upper) & (pull > np.where(step >= kinks, rest.l1, -rest.l1) + slack)
+    falls = held & (step > rest.lower) & (pull < np.where(step > kinks, rest.l1, -rest.l1) - slack)
+    kinked, above = rest.l1 > 0, (step > kinks) | ((step == kinks) & rises)
+    left = np.where(kinked & above, np.maximum(kinks, rest.lower), rest.lower)
+    right = np.where(kinked & ~above, np.minimum(kinks, rest.upper), rest.upper)
+    released = rises | falls
+    stays = held & ~released
+    return np.where(stays, step, left), np.where(stays, step, right), released
+
+
+def _sides(program: Program, step: Array, slopes: Array, sides: Array) -> Array:
+    hinges = program.hinges
+    slack = TOLERANCE * np.abs(slopes).max()
+    from_between = (slopes > hinges.high + slack).astype(int) - (slopes < hinges.low - slack)
+    crossed = sides * (hinges.arguments(step) - hinges.softness * slopes) < -(TOLERANCE / 10 + program.noise)
+    return np.where(sides == 0, from_between, sides * ~crossed)
+
+
+def _stationary_point(
+    program: Program, step: Array, slopes: Array, sides: Array, left: Array, right: Array
+) -> tuple[Array, Array, Array, float]:
+    """Solve for the free unknowns and the active rows' slopes. Also return the pull on each unknown, and the error."""
+    rest, hinges = program.rest, program.hinges
+    free, active = np.flatnonzero(left < right), np.flatnonzero(sides == 0)
+    slopes = np.where(sides == 0, slopes, np.where(sides > 0, hinges.high, hinges.low))
+    l1_slopes = np.where(left >= program.kinks, rest.l1, -rest.l1)[free]
+    rows, offset, softness = hinges.matrix[active], hinges.offset[active], hinges.softness[active]
+    free_rows, firmness = rows[:, free], 1 / (softness + GIVE)
+    system = submatrix(program.hessian, free)
+    solve = factorize(system + gram(free_rows, firmness) if len(active) else system, 1e-13)
+    step, previous = step.copy(), np.inf
+    size = 1 + np.abs(rest.linear[free]) + np.abs(l1_slopes)
+    for refinement in range(12):
+        pull = -(rest.linear + program.hessian @ step + hinges.matrix.T @ slopes)
+        imbalance, miss = pull[free] - l1_slopes, rows @ step - offset - softness * slopes[active]
+        error = (np.abs(imbalance) / size).max(initial=0.0)
+        error = (np.abs(miss) - program.noise[active]).max(initial=error)
+        if refinement and (error < 1e-15 or (refinement > 1 and error > previous / 2) or refinement == 11):
+            break
+        change = solve(imbalance - free_rows.T @ (firmness * miss))
+        step[free] += change
+        slopes[active] += firmness * (free_rows @ change + miss)
+        previous = error
+    # A step that only the factorisation's shift kept finite is no answer.
+    reach = np.abs(step).max()
+    return step, slopes, pull, error / min(1 + reach, 1e3)

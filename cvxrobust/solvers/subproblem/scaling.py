@@ -1,0 +1,144 @@
+"""The subproblem in the step, in units in which its objective, unknowns and rows are all of order one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import Matrix, dense, scaled, squared_norms
+from cvxrobust.solvers.rest import Cones, Hinges, Rest, hinge_gaps, join_hinges
+from cvxrobust.solvers.solution import Multipliers
+
+EPSILON = float(np.finfo(float).eps)
+SMALL_MATRIX = 40_000  # entries, up to which sparse bookkeeping costs more than it saves
+
+
+class Point(NamedTuple):
+    """A scaled step with its multipliers, and how far they are from meeting the optimality conditions."""
+
+    step: Array
+    multipliers: Multipliers
+    error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Minimise ``step @ hessian @ step / 2 + rest(step)``, where the rest's l1 terms bend at ``kinks``, not at zero.
+
+    ``noise`` is the rounding error in the argument of each hinge.
+    """
+
+    hessian: Matrix
+    rest: Rest
+    hinges: Hinges
+    kinks: Array
+    noise: Array
+
+    @cached_property
+    def _separable(self) -> Hinges:
+        hinges = self.rest.separable_hinges(np.arange(self.rest.size))
+        kinked = self.kinks[self.rest.l1 > 0]
+        hinges.offset[: len(kinked)] = kinked
+        return hinges
+
+    @cached_property
+    def all_hinges(self) -> Hinges:
+        """The hinges, followed by the l1 terms and bounds as further hinges."""
+        hinges = join_hinges([self.hinges, self._separable])
+        small = len(hinges.offset) * self.rest.size <= SMALL_MATRIX
+        return hinges._replace(matrix=dense(hinges.matrix)) if small else hinges
+
+    def checked(self, step: Array, slopes: Array, cone_duals: Array) -> Point:
+        """Measure an answer whose ``slopes`` belong to `all_hinges`."""
+        hinges, cones, count = self.all_hinges, self.rest.cones, len(self.noise)
+        slopes, t = np.clip(slopes, hinges.low, hinges.high), hinges.arguments(step)
+        forces = [self.rest.linear, self.hessian @ step, hinges.matrix.T @ slopes]
+        violation = hinges.violations(step)
+        violation[:count] -= self.noise
+        gap = np.abs(hinge_gaps(t, slopes, *hinges[2:])).sum() - np.abs(slopes[:count]) @ self.noise
+        if cones is not None:
+            forces.append(cones.matrix.T @ cone_duals)
+            gap += abs((cones.offset - cones.matrix @ step) @ cone_duals)
+        reach = 1 + np.abs(step).max()
+        imbalance = np.abs(sum(forces)) / (1 + sum(map(np.abs, forces)))
+        error = max(gap / (1 + abs(self.rest.linear @ step)), violation.max(initial=0) / reach, imbalance.max())
+        separable = self._separable.matrix.T @ slopes[count:]
+        return Point(step, Multipliers(separable, slopes[:count], cone_duals), error if error >= 0 else np.inf)
+
+
+class Units(NamedTuple):
+    """What one scaled unit is worth, for the objective, each unknown, each hinge and each row of the cones."""
+
+    objective: float
+    unknowns: Array
+    hinges: Array
+    cones: Array
+
+    def restored(self, multipliers: Multipliers) -> Multipliers:
+        """Return scaled multipliers in the problem's own units."""
+        return Multipliers(*(self.objective * part / size for part, size in zip(multipliers, self[1:], strict=True)))
+
+
+def scale(
+    gradient: Array, hessian: Matrix, rest: Rest, x: Array, unit: float, stiffness: Array
+) -> tuple[Program, Units]:
+    """Return the program in the step from ``x``. The gradient and Hessian include the rest's own."""
+    none = np.zeros(0)
+    hinges = rest.hinges or Hinges(np.zeros((0, rest.size)), none, none, none, none)
+    units = _units(gradient, hessian.diagonal() + stiffness, rest, hinges, x, unit)
+    unit, columns, rows, _ = units
+    noise = 8 * EPSILON * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
+    hinges = Hinges(
+        scaled(hinges.matrix, 1 / rows, columns),
+        -hinges.arguments(x) / rows,
+        hinges.low * (rows / unit),
+        hinges.high * (rows / unit),
+        hinges.softness * (unit / rows) / rows,
+    )
+    cones = rest.cones
+    if cones is not None:
+        offset = (cones.offset - cones.matrix @ x) / units.cones
+        cones = Cones(scaled(cones.matrix, 1 / units.cones, columns), offset, cones.kinds)
+    lower, upper, worth = (rest.lower - x) / columns, (rest.upper - x) / columns, columns / unit
+    rest = replace(
+        rest, linear=gradient * worth, l1=rest.l1 * worth, lower=lower, upper=upper, hinges=None, cones=cones
+    )
+    return Program(scaled(hessian, worth, columns), rest, hinges, -x / columns, noise), units
+
+
+def _units(gradient: Array, curvature: Array, rest: Rest, hinges: Hinges, x: Array, unit: float) -> Units:
+    columns = np.sqrt(unit / np.where(curvature > 0, curvature, np.inf))
+    if not columns.all():
+        columns = _inherited(columns, gradient, rest, hinges, x, unit)
+    rows, cone_rows = _row_sizes(columns, hinges, rest.cones)
+    rows[rows == 0], cone_rows[cone_rows == 0] = 1.0, 1.0
+    # A start that is far from feasible makes for a long step, whatever the curvature.
+    outside = np.maximum(rest.lower - x, x - rest.upper) / columns
+    zoom = max((hinges.violations(x) / rows).max(initial=1.0), outside.max())
+    return Units(unit * zoom**2, columns * zoom, rows * zoom, cone_rows * zoom)
+
+
+def _row_sizes(columns: Array, hinges: Hinges, cones: Cones | None) -> tuple[Array, Array]:
+    def norms(matrix: Matrix) -> Array:
+        return np.sqrt(squared_norms(scaled(matrix, np.ones(matrix.shape[0]), columns), axis=1))
+
+    # A cone keeps its shape only if its rows share a unit.
+    return norms(hinges.matrix), np.zeros(0) if cones is None else cones.largest(norms(cones.matrix))
+
+
+def _inherited(columns: Array, gradient: Array, rest: Rest, hinges: Hinges, x: Array, unit: float) -> Array:
+    """Size the unknowns that have no curvature by the rows that tie them to others."""
+    matrices = [hinges.matrix] if rest.cones is None else [hinges.matrix, rest.cones.matrix]
+    for _ in range(6):
+        pull = np.zeros(len(columns))
+        for matrix, sizes in zip(matrices, _row_sizes(columns, hinges, rest.cones), strict=False):
+            pull += squared_norms(scaled(matrix, 1 / np.where(sizes > 0, sizes, np.inf)), axis=0)
+        found = (columns == 0) & (pull > 0)
+        columns[found] = pull[found] ** -0.5
+        if columns.all() or not found.any():
+            break
+    price = np.abs(gradient) + rest.l1
+    fallback = np.where(x != 0, np.abs(x), np.divide(unit, price, out=np.ones(len(x)), where=price > 0))
+    return np.where(columns > 0, columns, fallback)
