@@ -71,6 +71,10 @@ def _rule(scale: str, loss: Loss, rows: RowSource) -> ScaleRule:
     return ScaleRule(clip, max(count - rows.width, 1) / count)
 
 
+def _negligible(rows: RowSource, x: Array) -> float:
+    return max(NEGLIGIBLE * data_size(rows, x), 1e-12 * rows.response_spread)
+
+
 def _normaliser(loss: Loss) -> float:
     return 1.0 if isinstance(loss, PiecewiseLinear) else 1 / float(loss.psi_prime(0.0))
 
@@ -98,7 +102,7 @@ class _Fitter:
         """Return the fit with the scale of its residuals, which is zero where it is only rounding."""
         x = fit.solution.x[: self.rows.width]
         scale = residual_scale(self.rows, x, self.rule)
-        return fit._replace(scale=scale if scale > NEGLIGIBLE * data_size(self.rows, x) else 0.0)
+        return fit._replace(scale=scale if scale > _negligible(self.rows, x) else 0.0)
 
     def at_scale(self, scale: float, x: Array | None) -> LossFit:
         """Fit at a given scale. As that tends to zero, the loss tends to a vanishing multiple of l1."""
@@ -132,7 +136,7 @@ class _Fitter:
             return limit
         # If most rows fit exactly under l1, the scale may fall for ever; far below the other residuals, it will.
         x = limit.solution.x[: self.rows.width]
-        floor = np.log(1e-4 * typical_residual(self.rows, x)) if limit.scale == 0 else -np.inf
+        floor = np.log(1e-2 * typical_residual(self.rows, x)) if limit.scale == 0 else -np.inf
         here = np.log(max(fit.scale, np.exp(floor), limit.scale / 10))
         sign = np.sign(surplus(here))
         for stride in (0.1, 0.3, 0.6, 1.2, *[2.4] * 40):
@@ -182,7 +186,7 @@ class _ScaleTuner:
         scale, target = self.scale, self.rule(sizes)
         change = target / scale - 1
         self.falls = self.falls + 1 if change < -0.03 else 0
-        if self.falls > 12 or (change < -0.5 and target <= NEGLIGIBLE * data_size(term.rows, term.part(x))):
+        if self.falls > 12 or (change < -0.5 and target <= _negligible(term.rows, term.part(x))):
             return [], None, np.inf  # the scale seems to be collapsing
         if self.last is not None and abs(change) < 0.1 and 1e-12 < abs(scale / self.last[0] - 1) < 0.1:
             change /= 1 - min(max((target - self.last[1]) / (scale - self.last[0]), -3), 0.7)

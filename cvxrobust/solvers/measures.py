@@ -6,37 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxrobust.losses import Array, LinearTailed, Loss, PiecewiseLinear
-from cvxrobust.solvers.rows import Rows, RowSource, Term
+from cvxrobust.solvers.rows import Rows, RowSource, Term, middle
 
 ROUNDING = 8 * float(np.finfo(float).eps)
 NEGLIGIBLE = 1e-13  # a residual this small beside the data is an exact fit
 
 
-def middle(values: Array) -> float:
-    """Return the lower median."""
-    half = (len(values) - 1) // 2
-    return float(np.partition(values, half)[half])
-
-
 def data_size(rows: RowSource, x: Array) -> float:
     """Return the typical size of the numbers that cancel in a residual."""
-    probe = rows.probe
-    stride = max(probe.count // 50, 1)
-    few = Rows(abs(probe.X[::stride]), np.abs(probe.y[::stride]), None, probe.intercept)
+    few = rows.magnitudes
     return middle(few.y + few.fitted(np.abs(x)))
 
 
-def typical_residual(rows: RowSource, x: Array, size: float | None = None) -> float:
-    """Return the median size of the residuals or, if most rows fit exactly, a positive stand-in for it."""
+def typical_residual(rows: RowSource, x: Array, size: float | None = None, cap: float = np.inf) -> float:
+    """Return the median size of the residuals.
+
+    Where most rows fit exactly, that would measure only the solver's error. So it is at least a small share of the
+    response's spread, or ``cap`` if that is less.
+    """
     size = data_size(rows, x) if size is None else size
-    residuals = np.abs(rows.probe.residuals(x))
-    median = middle(residuals)
-    if median > NEGLIGIBLE * size:
-        return median
-    # The rows that do not fit may all be gross outliers, so the data's own size caps the stand-in.
-    misfits = residuals[residuals > NEGLIGIBLE * size]
-    candidates = [size, middle(misfits) if len(misfits) else 0.0]
-    return min((candidate for candidate in candidates if candidate > 0), default=1.0)
+    least = min(1e-4 * (rows.response_spread or size), cap)
+    return max(middle(np.abs(rows.probe.residuals(x))), least, NEGLIGIBLE * size) or min(cap, 1.0)
 
 
 class Gauge(NamedTuple):
@@ -63,14 +53,15 @@ class Gauge(NamedTuple):
 
 def gauge(terms: list[Term], x: Array) -> Gauge:
     """Measure the terms at ``x``, from their probes."""
-    sizes = [data_size(term.rows, term.part(x)) for term in terms]
-    spreads = [typical_residual(term.rows, term.part(x), size) for term, size in zip(terms, sizes, strict=True)]
-    unit, rounding, core = 0.0, 0.0, 1.0
-    for term, spread, size in zip(terms, spreads, sizes, strict=True):
+    unit, rounding, core, spreads, sizes = 0.0, 0.0, 1.0, [], []
+    for term in terms:
+        part, delta = term.part(x), getattr(term.loss, "delta", None) or np.inf
+        sizes.append(data_size(term.rows, part))
+        spreads.append(spread := typical_residual(term.rows, part, sizes[-1], 1e4 * delta))
         force = term.factor * term.rows.total_weight * typical_slope(term.loss, spread)
-        unit, rounding = unit + force * spread, rounding + force * ROUNDING * size
+        unit, rounding = unit + force * spread, rounding + force * ROUNDING * sizes[-1]
         if isinstance(term.loss, LinearTailed):
-            core = min(core, term.loss.edge / spread)
+            core = min(core, delta / spread)
     return Gauge(unit, rounding, core, spreads, sizes)
 
 

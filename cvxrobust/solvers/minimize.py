@@ -8,10 +8,10 @@ from cvxrobust.losses import Array, LinearTailed, PiecewiseLinear
 from cvxrobust.solvers.algebra import DENSE_WIDTH
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.kept_rows import finish, keeps_all
-from cvxrobust.solvers.measures import gauge, middle
+from cvxrobust.solvers.measures import gauge
 from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Term
+from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.smoothing import approach
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
 

@@ -58,7 +58,8 @@ def hinge_slopes(t: Array, low: Any, high: Any, softness: Any) -> Array:
 def hinge_gaps(t: Array, slopes: Array, low: Any, high: Any, softness: Any) -> Array:
     """Return how far each hinge lies above its tangent with the given slope: its share of the duality gap."""
     true = hinge_slopes(t, low, high, softness)
-    return (true - slopes) * (t - softness * (true + slopes) / 2)
+    differs = np.abs(true - slopes) > 1e-14 * np.abs(true)  # or a far outlier would magnify a slope's rounding
+    return differs * (true - slopes) * (t - softness * (true + slopes) / 2)
 
 
 class Cones(NamedTuple):

@@ -30,6 +30,12 @@ def add(first: Any, second: Any) -> Any:
     return None if first is None else first + second
 
 
+def middle(values: Array) -> float:
+    """Return the lower median."""
+    half = (len(values) - 1) // 2
+    return float(np.partition(values, half)[half])
+
+
 def scattered(count: int, size: int) -> Array:
     """Return about ``size`` row numbers, one from each stretch of rows, so that no order or period biases them."""
     stride = max(count // size, 1)
@@ -76,6 +82,23 @@ class RowSource(ABC):
     def probe(self) -> "Rows":
         """A few rows from which to judge the sizes of things."""
         return self.sample(int(PROBE_ROWS * self.count / max(self.weighted_count, 1)))
+
+    @cached_property
+    def magnitudes(self) -> "Rows":
+        """The absolute values of some fifty rows."""
+        probe = self.probe
+        stride = max(probe.count // 50, 1)
+        return Rows(abs(probe.X[::stride]), np.abs(probe.y[::stride]), None, probe.intercept)
+
+    @cached_property
+    def response_spread(self) -> float:
+        """The median absolute deviation of ``y``; if most rows tie, a low estimate; zero if all do."""
+        centre = middle(self.probe.y)
+        deviations = np.abs(self.probe.y - centre)
+        if (spread := middle(deviations)) > 0 or not deviations.any():
+            return spread
+        # The rows that do not tie may be gross outliers, so the tied value itself caps the estimate.
+        return min(float(np.quantile(deviations[deviations > 0], 0.1, method="lower")), abs(centre) or np.inf)
 
     @cached_property
     def weighted_count(self) -> int:

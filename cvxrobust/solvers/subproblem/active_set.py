@@ -1,6 +1,6 @@
 """A primal-dual active-set method: guess which kinks, bounds and rows hold, solve the linear system, and revise.
 
-From a good guess it takes one or two factorisations, and its zeros and bounds are exact. It may cycle, and then gives up.
+From a good guess it takes one or two factorisations, and its zeros and bounds are exact. If it cycles it gives up.
 """
 
 import numpy as np
@@ -89,7 +89,7 @@ def _stationary_point(
         pull = -(rest.linear + program.hessian @ step + hinges.matrix.T @ slopes)
         imbalance, miss = pull[free] - l1_slopes, rows @ step - offset - softness * slopes[active]
         error = (np.abs(imbalance) / size).max(initial=0.0)
-        error = (np.abs(miss) - program.noise[active]).max(initial=error)
+        error = ((np.abs(miss) - program.noise[active]) * (1 + np.abs(slopes[active]))).max(initial=error)
         if refinement and (error < 1e-15 or (refinement > 1 and error > previous / 2) or refinement == 11):
             break
         change = solve(imbalance - free_rows.T @ (firmness * miss))

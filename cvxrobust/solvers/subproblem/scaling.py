@@ -57,7 +57,9 @@ class Program:
         forces = [self.rest.linear, self.hessian @ step, hinges.matrix.T @ slopes]
         violation = hinges.violations(step)
         violation[:count] -= self.noise
-        gap = np.abs(hinge_gaps(t, slopes, *hinges[2:])).sum() - np.abs(slopes[:count]) @ self.noise
+        gaps = np.abs(hinge_gaps(t, slopes, *hinges[2:]))
+        gaps[:count] *= np.maximum(1 - self.noise / np.maximum(np.abs(t[:count]), self.noise + 1e-300), 0) * (np.abs(t[:count]) < 1e9)
+        gap = gaps.sum()
         if cones is not None:
             forces.append(cones.matrix.T @ cone_duals)
             gap += abs((cones.offset - cones.matrix @ step) @ cone_duals)

@@ -77,7 +77,7 @@ def minimize_quadratic(
         point, status = _from_scratch(program)
         if status != "optimal":
             return Step(x, status)
-    moved = np.where(point.step == program.kinks, 0.0, x + units.unknowns * point.step)
+    moved = np.where(np.abs(point.step - program.kinks) < 1e-14, 0.0, x + units.unknowns * point.step)
     moved = np.where(point.step <= program.rest.lower, rest.lower, np.maximum(moved, rest.lower))
     moved = np.where(point.step >= program.rest.upper, rest.upper, np.minimum(moved, rest.upper))
     return Step(moved, "optimal", units.restored(point.multipliers), point.error * units.objective / unit)
