@@ -1,15 +1,18 @@
-"""What a third-party atom needs of CVXPY: a base class, the registries, and two walks of an expression tree."""
+"""What a third-party atom needs of CVXPY: a base class, the registries, and the parts of its argument."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms import EXP_ATOMS, SOC_ATOMS
 from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression, multiply
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
 from cvxpy.atoms.affine.concatenate import Concatenate
 from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
@@ -21,6 +24,7 @@ ConeForm = tuple[cp.Expression, list[cp.Constraint]]
 _ATOMS_BY_CONE = {cp.SOC: SOC_ATOMS, cp.ExpCone: EXP_ATOMS}
 # The affine atoms in which a constant argument is a term. In all the others it is a coefficient.
 _JOINS = (AddExpression, Concatenate, Hstack, Vstack)
+_ENTRY_BY_ENTRY = (AddExpression, NegExpression, multiply, DivExpression, Elementwise)
 
 
 class ElementwiseLoss(Elementwise):
@@ -86,16 +90,6 @@ def dense(value: Any) -> Array:
     return np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
 
 
-def nodes(expression: cp.Expression, enter: Callable[[cp.Expression], bool]) -> Iterator[cp.Expression]:
-    """Yield ``expression`` and all that lies below it, without looking inside the nodes that ``enter`` rejects."""
-    waiting = [expression]
-    while waiting:
-        node = waiting.pop()
-        yield node
-        if enter(node):
-            waiting.extend(arg for arg in reversed(node.args) if isinstance(arg, cp.Expression))
-
-
 def split_affine(expression: cp.Expression) -> tuple[cp.Expression, cp.Expression]:
     """Return the linear part and the constant part of an affine expression. Either may hold Parameters.
 
@@ -109,3 +103,28 @@ def split_affine(expression: cp.Expression) -> tuple[cp.Expression, cp.Expressio
     parts = [split_affine(arg) if joins or arg.variables() else (arg, arg) for arg in expression.args]
     linear, constant = zip(*parts, strict=True)
     return expression.copy(list(linear)), expression.copy(list(constant))
+
+
+def coefficients(linear: cp.Expression) -> Array:
+    """Return the matrix of a linear expression: a row for each entry, and a column for each entry of its variables."""
+    # A gradient needs values, and the user's variables must keep theirs.
+    twins = {id(variable): cp.Variable(variable.shape, value=np.zeros(variable.shape)) for variable in linear.variables()}
+    gradients = linear.tree_copy(twins).grad.values()
+    return np.vstack([dense(gradient).reshape(-1, linear.size) for gradient in gradients]).T
+
+
+def unbroadcast_shapes(expression: cp.Expression) -> set[tuple[int, ...]]:
+    """Return the shapes that the operands of an entry-by-entry expression had before CVXPY broadcast them."""
+    if isinstance(expression, _ENTRY_BY_ENTRY):
+        return set().union(*map(unbroadcast_shapes, expression.args))
+    if isinstance(expression, broadcast_to | Promote) or _repeats_column(expression):
+        return {expression.args[0].shape}
+    return {expression.shape}
+
+
+def _repeats_column(expression: cp.Expression) -> bool:
+    # Between two matrices, CVXPY broadcasts by multiplying with a row of ones.
+    if not isinstance(expression, MulExpression):
+        return False
+    row = expression.args[1]
+    return isinstance(row, cp.Constant) and row.shape == (1, row.size) and bool(np.all(dense(row.value) == 1))

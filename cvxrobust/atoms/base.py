@@ -1,13 +1,13 @@
 """What the atoms share: the checks on their arguments, and all of the cone form but the core."""
 
 from functools import partial
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from cvxrobust._cvxpy.extension import ConeForm, ElementwiseLoss, dense, split_affine
-from cvxrobust.atoms.scaling import Scaling, scaling
+from cvxrobust._cvxpy.extension import ConeForm, ElementwiseLoss, split_affine
+from cvxrobust.atoms.scaling import SCALARS, Scaling, scaling
+from cvxrobust.losses import Array
 
 
 class LossAtom(ElementwiseLoss):
@@ -33,9 +33,10 @@ class LossAtom(ElementwiseLoss):
         raise NotImplementedError
 
     def cone_form(self, x: cp.Expression) -> ConeForm:
-        linear, constant = split_affine(x)
-        numbers = self._numbers(constant)
-        linear, constraints = cp.vec(linear, order="F"), []
+        if x.size == 0:
+            return x, []
+        linear, constant = (cp.vec(part, order="F") for part in split_affine(x))
+        numbers, constraints = self._numbers(linear, constant), []
         if linear.parameters():
             # The numbers may be Parameters too, and a product of two Parameters is not DPP.
             copy = cp.Variable(x.size)
@@ -43,31 +44,29 @@ class LossAtom(ElementwiseLoss):
         above, below = cp.Variable(x.size), cp.Variable(x.size)
         parts = above - below
         cost = numbers.above_cost * above + numbers.below_cost * below + numbers.shifted_cost
-        if self.delta is not None:
+        if len(self.args) > 1:
             v = cp.Variable(x.size)
             core_cost, core_constraints = self.core_form(v, numbers)
-            parts, cost = parts + numbers.core_weight * v, cost + core_cost
+            parts, cost = parts + numbers.core_in_units * v, cost + core_cost
             constraints += core_constraints
         constraints += [
-            numbers.row_factor * linear + numbers.constant == parts,
+            numbers.per_unit * linear + numbers.constant == parts,
             cp.multiply(numbers.above_factor, above) + numbers.above_room >= 0,
             cp.multiply(numbers.below_factor, below) + numbers.below_room >= 0,
         ]
         return cp.reshape(cost, x.shape, order="F"), constraints
 
-    def _numbers(self, constant: cp.Expression) -> Any:
-        """Return the scaling, as Parameters that follow the user's if it depends on any: CVXPY compiles only once."""
-        if not any(part.parameters() for part in [constant, *self.args[1:]]):
-            return self._scaling(constant)
-        numbers = self._scaling(constant)
-        follow = (partial(self._number, constant, index) for index in range(len(numbers)))
-        return Scaling(*map(cp.CallbackParam, follow, map(np.shape, numbers)))
+    def _numbers(self, linear: cp.Expression, constant: cp.Expression) -> Scaling:
+        if not any(part.parameters() for part in (constant, *self.args[1:])):
+            return scaling(self.loss, self.delta, linear, constant)
+        # CVXPY compiles a problem once, so the numbers become a Parameter that follows the user's.
+        size = SCALARS + (len(Scaling._fields) - SCALARS) * linear.size
+        packed = cp.CallbackParam(partial(self._packed_numbers, linear, constant), size)
+        vectors = (packed[start : start + linear.size] for start in range(SCALARS, size, linear.size))
+        return Scaling(*(packed[index] for index in range(SCALARS)), *vectors)
 
-    def _scaling(self, constant: cp.Expression) -> Scaling:
-        return scaling(self.loss, self.delta, dense(constant.value).ravel(order="F"))
-
-    def _number(self, constant: cp.Expression, index: int) -> Any:
-        return self._scaling(constant)[index]
+    def _packed_numbers(self, linear: cp.Expression, constant: cp.Expression) -> Array:
+        return np.hstack(scaling(self.loss, self.delta, linear, constant))
 
 
 def below_product(v: cp.Expression, first: cp.Expression, second: cp.Expression | float) -> cp.Constraint:
