@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cvxrobust.atoms import deadzone, huber, l1, quantile, rsbn
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Quantile, Squared, alpha_from_lambda1, lambda1_from_alpha
 
 if TYPE_CHECKING:
@@ -49,7 +50,12 @@ __all__ = [
     "SumTo",
     "TauRegressor",
     "alpha_from_lambda1",
+    "deadzone",
+    "huber",
+    "l1",
     "lambda1_from_alpha",
+    "quantile",
+    "rsbn",
 ]
 
 _LAZY_MODULES = ("plots", "theory")
