@@ -3,8 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import cvxpy as _cp
+
 from cvxrobust.atoms import deadzone, huber, l1, quantile, rsbn
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Quantile, Squared, alpha_from_lambda1, lambda1_from_alpha
+from cvxrobust.solvers.checks import NotConvexError
+from cvxrobust.solvers.compare import Comparison, compare
+from cvxrobust.solvers.result import Result, UnsuitableBackend, VerificationError
+from cvxrobust.solvers.solve import solve
+from cvxrobust.solvers.solve import solve_for_value as _solve_for_value
 
 if TYPE_CHECKING:
     from cvxrobust import plots as plots
@@ -33,6 +40,7 @@ __all__ = [
     "RSBN",
     "Bounds",
     "CMRegressor",
+    "Comparison",
     "DeadZone",
     "ElasticNet",
     "FusedLasso",
@@ -43,20 +51,28 @@ __all__ = [
     "MRegressor",
     "MRegressorCV",
     "Monotone",
+    "NotConvexError",
     "Quantile",
+    "Result",
     "Ridge",
     "SRegressor",
     "Squared",
     "SumTo",
     "TauRegressor",
+    "UnsuitableBackend",
+    "VerificationError",
     "alpha_from_lambda1",
+    "compare",
     "deadzone",
     "huber",
     "l1",
     "lambda1_from_alpha",
     "quantile",
     "rsbn",
+    "solve",
 ]
+
+_cp.Problem.register_solve("cvxrobust", _solve_for_value)
 
 _LAZY_MODULES = ("plots", "theory")
 
