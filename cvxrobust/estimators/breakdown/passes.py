@@ -1,0 +1,89 @@
+"""The two passes over the rows that a descent makes, each for a batch of candidates: one to a row of ``xs``."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from cvxrobust.estimators.breakdown.squares import LARGEST, Squares, closeness, from_histogram, histogram
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import dense
+from cvxrobust.solvers.rows import Rows, RowSource, add
+
+UNBINNED_ROWS = 10_000  # a histogram has about this many entries
+MOST_PRODUCTS = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Rows):
+    """A few dense rows, with any intercept among their columns, on which many candidates are fitted at once."""
+
+    def reduce(self, function: Any, merge: Any = add) -> Any:
+        return function(self)
+
+    @cached_property
+    def products(self) -> tuple[Array, Array]:
+        """The product of each pair of columns, and the place among these of each entry of a Gram matrix."""
+        first, second = np.triu_indices(self.width)
+        places = np.empty((self.width, self.width), dtype=np.intp)
+        places[first, second] = places[second, first] = np.arange(len(first))
+        columns = np.ascontiguousarray(self.X.T)
+        return (columns[first] * columns[second]).T, places
+
+
+def residuals(block: Rows, xs: Array) -> Array:
+    """Return a row of residuals for each candidate."""
+    columns = block.X.shape[1]
+    r = np.ascontiguousarray(xs[:, :columns] @ block.X.T)
+    if block.intercept:
+        r += xs[:, columns, None]
+    np.subtract(block.y, r, out=r)
+    return r.clip(-LARGEST, LARGEST, out=r)
+
+
+def is_binned(rows: RowSource) -> bool:
+    """Whether the squares of these rows are gathered in a histogram."""
+    return rows.count > UNBINNED_ROWS and not isinstance(rows, Sample)
+
+
+def squares(rows: RowSource, xs: Array, floor: Array) -> Squares:
+    """Return the squared residuals, or for many rows a summary that has the same criteria."""
+    if is_binned(rows):
+        return from_histogram(rows.reduce(lambda block: histogram(residuals(block, xs) ** 2, block.weights, floor)))
+    blocks, weights = rows.reduce(lambda block: ([residuals(block, xs)], [block.weigh(np.ones(block.count))]))
+    r = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+    return Squares(np.square(r, out=r), np.concatenate(weights) / rows.total_weight)
+
+
+def tangent_weights(r: Array, cutoffs: Array, factors: Array, bend: bool = False) -> tuple[Array, Any]:
+    """Return the rows' weights in each candidate's tangent, and with ``bend`` by how much the curvature is less."""
+    parts = []
+    for cutoff, factor in zip(cutoffs.T, factors.T, strict=True):
+        t = closeness(r * r, cutoff)
+        scaled = t * factor[:, None]
+        loss = 4 * scaled * (1 - t) if bend else None
+        parts.append((np.multiply(scaled, t, out=t), loss))
+    return parts[0] if len(parts) == 1 else add(*parts)
+
+
+def tangent_sums(rows: RowSource, xs: Array, cutoffs: Array, factors: Array, bend: bool) -> tuple[Array, Array, Any]:
+    """Return each tangent's gradient and Hessian, and with ``bend`` by how much the criterion's Hessian is less."""
+    return rows.reduce(partial(_block_sums, xs, cutoffs, factors / rows.total_weight, bend))
+
+
+def _block_sums(xs: Array, cutoffs: Array, factors: Array, bend: bool, block: Rows) -> tuple[Array, Array, Any]:
+    r = residuals(block, xs)
+    weights, loss = tangent_weights(r, cutoffs, factors, bend)
+    weights = block.weigh(weights)
+    r *= weights
+    gradients = np.column_stack([r @ block.X, r.sum(axis=1)]) if block.intercept else r @ block.X
+    return -gradients, grams(block, weights), grams(block, block.weigh(loss)) if bend else None
+
+
+def grams(block: Rows, weights: Array) -> Array:
+    """Return the Gram matrix for each row of ``weights``."""
+    if isinstance(block, Sample) and block.count * block.width**2 <= 2 * MOST_PRODUCTS:
+        products, places = block.products
+        return (weights @ products).take(places, axis=1)
+    return np.array([dense(block.gram(row)) for row in weights])

@@ -1,0 +1,185 @@
+"""The search for a criterion's global minimum.
+
+Many starts race on a sample of the rows, and the worst are dropped after each step. The few that remain descend on ten
+times as many rows, and so on up to all of them.
+"""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from cvxrobust.estimators.breakdown import passes
+from cvxrobust.estimators.breakdown.criteria import MScale
+from cvxrobust.estimators.breakdown.descent import Batch, Problem, descend
+from cvxrobust.estimators.breakdown.levels import Levels
+from cvxrobust.estimators.breakdown.sampling import every_row, representative
+from cvxrobust.estimators.breakdown.starts import Frame, subset_fits
+from cvxrobust.losses import L1, Array
+from cvxrobust.solvers.minimize import minimize
+from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rows import Rows, RowSource, Term
+
+STARTS = 500
+SAMPLE_ROWS = 1_000
+EXACT_FIT_WIDTH = 300  # beyond it, a set of as many rows as columns is neither clean nor cheap
+BATCH_ENTRIES = 4_000_000
+# The number of candidates that enter each heat, and the steps that they take in it.
+FREE_HEATS = ((STARTS, 1), (120, 1), (40, 2), (12, 0))
+HELD_HEATS = ((80, 1), (20, 2), (5, 0))
+TOLERANCE = 1e-7
+
+
+class NoStart(Exception):
+    """No candidate could be made feasible."""
+
+
+def search(problem: Problem, rng: np.random.Generator, *, wide: bool, max_iter: int) -> Batch:
+    """Return the lowest candidate found. If the rows are ``wide``, only the rest makes a fit to them meaningful."""
+    samples, whole = _samples(problem.rows)
+    batch = _search_sample(replace(problem, rows=samples[0]), rng, wide, max_iter)
+    for smaller, larger in zip(samples, [*samples[1:], problem.rows], strict=True):
+        batch = batch.best(1) if whole else _rivals(smaller, batch, larger.count)
+        stage = replace(problem, rows=larger)
+        tolerance = TOLERANCE if larger is problem.rows else 1e-2
+        start = stage.judge(batch.x, guess=batch.scale)._replace(steps=batch.steps * whole)
+        batch = descend(stage, start, max_iter, tolerance=tolerance, damping=0.05)
+    return batch.best(1)
+
+
+def _samples(rows: RowSource) -> tuple[list[Rows], bool]:
+    """Return samples of increasing size, and whether the first is all the rows."""
+    size = max(SAMPLE_ROWS, 20 * rows.width)
+    if rows.weighted_count <= 2 * size:
+        return [every_row(rows)], True
+    if rows.weighted_count <= 40 * size:
+        return [representative(rows, size)], False
+    larger = representative(rows, 10 * size)
+    return [representative(larger, size), larger], False
+
+
+def _rivals(rows: Rows, batch: Batch, next_count: int) -> Batch:
+    """Return the candidates that could win on more rows: the best, and those nearly as low that fit other rows."""
+    batch = batch.best(len(batch.x))
+    r = passes.residuals(rows, batch.x)
+    margin = 30 * batch.value[0] / np.sqrt(rows.count)
+    # Neighbouring minima merge as the rows grow in number.
+    radius = batch.scale[0] * (0.5 if next_count > 5 * rows.count else 1e-2)
+    kept = [0]
+    for i in np.flatnonzero(batch.objective <= batch.objective[0] + margin)[1:]:
+        if np.sort(np.abs(r[kept] - r[i]), axis=1)[:, 3 * rows.count // 4].min() > radius:
+            kept.append(i)
+    return batch.take(kept[:4])
+
+
+def _search_sample(problem: Problem, rng: np.random.Generator, wide: bool, max_iter: int) -> Batch:
+    rows, rest = problem.rows, problem.rest
+    assert isinstance(rows, Rows)
+    if wide or rows.width > EXACT_FIT_WIDTH:
+        convex = minimize([Term(rows, L1(), 1 / rows.total_weight)], Rest.empty(rows.width)).x if not wide else None
+        starts = subset_fits(rows, rest, rng, 0 if rest is None else 30)
+        starts = starts if convex is None else np.vstack([starts, _padded(convex[None], rest)])
+        return _final(problem, _heats(problem, starts), max_iter)
+    frame = Frame.of(rows)
+    problem = replace(problem, rows=frame.rows)
+    starts, singular = _exact_fits(frame, rng, STARTS)
+    levels = Levels.of(frame) if singular else None
+    criterion = problem.criterion
+    assert isinstance(criterion, MScale)
+    # The S-estimate is a start for the other criteria, and the free fit for one under a rest.
+    stages = [Problem(frame.rows, MScale(criterion.target, criterion.normal_scale))]
+    stages += [Problem(frame.rows, criterion)] if type(criterion) is not MScale else []
+    stages += [problem] if rest is not None else []
+    seeded = starts[:0]
+    for stage in stages:
+        batch = _race(stage, frame, starts, seeded, rng, max_iter)
+        batch = batch if levels is None else _shift_levels(stage, levels, batch, max_iter)
+        seeded = batch.best(3).x
+    return batch
+
+
+def _exact_fits(
+    frame: Frame, rng: np.random.Generator, count: int, favoured: Array | None = None
+) -> tuple[Array, bool]:
+    counts = [len(part) for part in _parts(np.arange(count), frame.rows)]
+    fits, singular = zip(*(frame.exact_fits(rng, part, favoured) for part in counts), strict=True)
+    return np.vstack(fits), any(singular)
+
+
+def _parts(items: Array, rows: RowSource) -> list[Array]:
+    """Split one item for each candidate into parts whose residuals and Gram matrices take little memory."""
+    return np.array_split(items, min(1 + len(items) * (rows.count + rows.width**2) // BATCH_ENTRIES, len(items)))
+
+
+def _race(problem: Problem, frame: Frame, starts: Array, seeded: Array, rng: np.random.Generator, limit: int) -> Batch:
+    """Race the starts, then fits to the rows that the leader rejects. The ``seeded`` go straight to the final."""
+    if problem.rest is not None:
+        starts = np.vstack(
+            [_padded(_spread(problem, starts), problem.rest), subset_fits(frame.rows, problem.rest, rng, 8)]
+        )
+    batch = _heats(problem, starts)
+    # If a cluster of outliers has captured the leader, the rows that it fits worst are clean.
+    distances = np.abs(passes.residuals(frame.rows, batch.x[:1])[0])
+    rejected = distances >= np.quantile(distances, 0.5, weights=frame.rows.weights, method="inverted_cdf")
+    others = _exact_fits(frame, rng, 50 if problem.rest is None else 10, rejected)[0]
+    others = np.vstack([frame.fit(np.array([rejected, np.ones_like(rejected)])), others])
+    batch = batch.join(_heats(problem, _padded(others, problem.rest)).best(2))
+    if len(seeded):
+        batch = batch.join(descend(problem, problem.judge(_padded(seeded, problem.rest), feasible=False), 1))
+    return _final(problem, batch, limit)
+
+
+def _spread(problem: Problem, starts: Array) -> Array:
+    """Return the starts that are worth a constrained step: the best without the rest, and some of all qualities."""
+    free = replace(problem, rest=None)
+    moved = _first_heat(free, starts).best(len(starts)).x
+    return np.vstack([moved[:20], moved[20 :: max(len(moved) // 20, 1)], starts[:20]])
+
+
+def _padded(xs: Array, rest: Rest | None) -> Array:
+    return xs if rest is None else np.pad(xs, ((0, 0), (0, rest.size - xs.shape[1])))
+
+
+def _first_heat(problem: Problem, starts: Array) -> Batch:
+    if not len(starts):
+        raise NoStart
+    parts = [descend(problem, problem.judge(xs, feasible=False, rough=True), 1) for xs in _parts(starts, problem.rows)]
+    return functools.reduce(Batch.join, parts)
+
+
+def _heats(problem: Problem, starts: Array) -> Batch:
+    batch = _first_heat(problem, starts)
+    for count, steps in (FREE_HEATS if problem.rest is None else HELD_HEATS)[1:]:
+        batch = descend(
+            problem, batch.best(max(count * len(starts) // STARTS, 4) if problem.rest is None else count), steps
+        )
+    return batch
+
+
+def _final(problem: Problem, batch: Batch, max_iter: int) -> Batch:
+    """Bring the candidates near to their minima."""
+    batch = batch.take(np.flatnonzero(np.isfinite(batch.objective)))
+    if not len(batch.x):
+        raise NoStart
+    start = problem.judge(batch.x, guess=batch.scale)._replace(steps=batch.steps)
+    return descend(problem, start, max_iter, tolerance=1e-3, damping=0.3)
+
+
+def _shift_levels(problem: Problem, levels: Levels, batch: Batch, max_iter: int) -> Batch:
+    """Add to the batch what its best candidates become when their levels are shifted for as long as that pays."""
+    leaders = batch.best(3 if problem.rest is None else 1)
+    for i in range(len(leaders.x)):
+        best = leaders.take([i])
+        for _ in range(len(levels.members) + 2):
+            moves = levels.moves(best.x[0, : problem.rows.width], best.cutoffs[0, -1])
+            starts = best.x + _padded(moves if problem.rest is None else moves[:8], problem.rest)
+            moved = _first_heat(problem, starts)
+            # The first move settles ties, so it wins them.
+            ends = _final(problem, moved.take([0]).join(descend(problem, moved, 2).best(4)), max_iter)
+            ends.objective[1:] += 1e-6 * ends.value[1:]
+            gain = (best.objective[0] - ends.objective.min()) / best.value[0]
+            best = ends.best(1) if gain > -1e-6 else best
+            if gain < 1e-6:
+                break
+        batch = best.join(batch.take(np.flatnonzero(batch.objective != leaders.objective[i])))
+    return batch

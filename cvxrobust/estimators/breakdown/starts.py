@@ -1,0 +1,135 @@
+"""Starting points for the search, drawn so as not to depend on the order, the units or the repetition of the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cvxrobust.estimators.breakdown.descent import least_squares
+from cvxrobust.estimators.breakdown.passes import Sample
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import dense, scaled, squared_norms
+from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rows import Rows
+
+FAR = 1e4  # a row this many typical entries long is shrunk, lest it hide the others in rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Distinct rows in a canonical order, and their coordinates in an orthonormal basis of the columns.
+
+    Attributes
+    ----------
+    rows : Sample
+    Z, y : ndarray
+        The rows and responses in that basis. A far row is shrunk with its response, which changes no exact fit.
+    basis : ndarray
+        The unknowns are ``basis @ z``.
+    """
+
+    rows: Sample
+    Z: Array
+    y: Array
+    basis: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Frame":
+        """Return the frame of rows whose weights are positive."""
+        X, y, weights = _distinct(rows)
+        magnitudes = np.sort(np.abs(X), axis=0)
+        middle = np.minimum((len(X) + np.count_nonzero(magnitudes == 0, axis=0)) // 2, len(X) - 1)
+        sizes = magnitudes[middle, np.arange(X.shape[1])]
+        sizes[sizes == 0] = 1.0
+        balanced = X / sizes
+        shrink = FAR / np.maximum(np.abs(balanced).max(axis=1), FAR)
+        balanced *= shrink[:, None]
+        _, singular, right = np.linalg.svd(np.linalg.qr(balanced * np.sqrt(weights)[:, None], mode="r"), False)
+        kept = singular > 1e-11 * singular[0]
+        basis = right[kept].T / singular[kept]
+        Z, z_y = balanced @ basis, np.clip(y * shrink, -1e100, 1e100)
+        misfit = (z_y - Z @ (Z.T @ (weights * z_y))) ** 2
+        # The leverage of a row with its response is the same in every basis. Rounding it keeps ties as they stand.
+        leverage = squared_norms(Z, 1) + misfit / max(weights @ misfit, 1e-300)
+        order = np.argsort(leverage.astype(np.float32), kind="stable")
+        even = np.all(weights == weights[0])
+        sample = Sample(X[order], y[order], None if even else weights[order])
+        return cls(sample, Z[order] * np.sqrt(weights[0] if even else 1.0), z_y[order],
+                   basis / sizes[:, None] * np.sqrt(weights[0] if even else 1.0))  # fmt: skip
+
+    def exact_fits(self, rng: np.random.Generator, count: int, favoured: Array | None = None) -> tuple[Array, bool]:
+        """Return the fits through ``count`` random sets of independent rows, and whether any draw was singular.
+
+        A row's chance follows its weight. Rows that are not ``favoured`` are used only where the others lack rank.
+        """
+        rank = self.Z.shape[1]
+        waits = rng.random((count, self.rows.count), dtype=np.float32)
+        if self.rows.weights is not None:
+            waits = -np.log1p(-waits) / self.rows.weights
+        if favoured is not None:
+            waits += ~favoured * waits.max()
+        chosen = np.argpartition(waits, rank - 1, axis=1)[:, :rank]
+        # The solution for an arbitrary second response is huge if the rows are dependent but for rounding.
+        sides = np.stack([self.y[chosen], np.cos(chosen**2)], axis=2)
+        try:
+            solved = np.linalg.solve(self.Z[chosen], sides)
+            zs, singular = solved[..., 0], ~(np.abs(solved[..., 1]).max(axis=1) < 1e9 * self.rows.total_weight**0.5)
+        except np.linalg.LinAlgError:
+            zs, singular = np.empty((count, rank)), np.ones(count, dtype=bool)
+        if singular.any():
+            zs[singular] = self._fit_in_turn(waits[singular])
+        return zs @ self.basis.T, bool(singular.any())
+
+    def _fit_in_turn(self, waits: Array) -> Array:
+        """Fit each row, in the order of its wait, if it raises the rank (Koller and Stahel 2017)."""
+        count, rank = len(waits), self.Z.shape[1]
+        lengths = np.sqrt(np.maximum(squared_norms(self.Z, 1), 1e-300))
+        units = self.Z / lengths[:, None]
+        unexplained = np.tile(squared_norms(units, 1), (count, 1))
+        spans, zs = np.zeros((count, rank, rank)), np.zeros((count, rank))
+        for step in range(rank):
+            np.putmask(waits, unexplained < 1e-9, np.inf)
+            chosen = waits.argmin(axis=1)
+            row, span = units[chosen], spans[:, :step]
+            new = row - ((span @ row[..., None]).mT @ span)[:, 0]
+            length = np.maximum(np.linalg.norm(new, axis=1), 1e-8)
+            spans[:, step] = new = new / length[:, None]
+            zs += new * ((self.y[chosen] / lengths[chosen] - np.vecdot(row, zs)) / length)[:, None]
+            unexplained -= (new @ units.T) ** 2
+        return zs
+
+    def fit(self, chosen: Array) -> Array:
+        """Return the least-squares fit to the rows of each mask in ``chosen``."""
+        weighted = self.Z.T * self.rows.weigh(chosen)[:, None, :]
+        grams = weighted @ self.Z + 1e-10 * np.eye(self.Z.shape[1])
+        return np.linalg.solve(grams, (weighted @ self.y)[..., None])[..., 0] @ self.basis.T
+
+
+def _distinct(rows: Rows) -> tuple[Array, Array, Array]:
+    """Return the distinct rows in the order of their responses, with the weights of their copies added up."""
+    X, weights = dense(rows.matrix()), rows.weigh(np.ones(rows.count))
+    order = np.argsort(rows.y)
+    if np.any(np.diff(rows.y[order]) == 0):
+        order = np.lexsort((*X.T, rows.y))
+    X, y = X[order], rows.y[order]
+    firsts = np.flatnonzero(np.r_[True, (y[1:] != y[:-1]) | (X[1:] != X[:-1]).any(axis=1)])
+    return X[firsts], y[firsts], np.add.reduceat(weights[order], firsts)
+
+
+def subset_fits(rows: Rows, rest: Rest | None, rng: np.random.Generator, count: int) -> Array:
+    """Return least-squares fits, under the rest, to the central rows and to ``count`` small random sets of rows.
+
+    A set with as many rows as there are columns is seldom clean if they are many. A penalty makes do with fewer.
+    """
+    weights = rows.weigh(np.ones(rows.count))
+    order = np.argsort(rows.y, kind="stable")
+    shares = np.cumsum(weights[order]) / weights.sum()
+    sets = [order[np.searchsorted(shares[:-1], rng.random(3 + i % 8))] for i in range(count)]
+    subsets = [Rows(rows.X[chosen], rows.y[chosen], None, rows.intercept) for chosen in sets]
+    sizes = np.sqrt(np.ravel(weights @ rows.X**2))
+    remoteness = squared_norms(scaled(rows.X, np.ones(rows.count), 1 / np.maximum(sizes, 1e-300)), 1)
+    near = remoteness <= np.quantile(remoteness, 0.5, weights=weights, method="inverted_cdf")
+    low, high = rows.y[order[np.searchsorted(shares[:-1], [0.25, 0.75])]]
+    middling = (low <= rows.y) & (rows.y <= high)
+    subsets += [rows.take(np.flatnonzero(mask)) for mask in (near, middling, near & middling) if mask.any()]
+    fits = [least_squares(subset, 1 / subset.total_weight, rest) for subset in subsets]
+    return np.reshape([x for x in fits if x is not None], (-1, rows.width if rest is None else rest.size))
