@@ -118,9 +118,11 @@ def _eliminations(sample: Array, is_plain: Array) -> tuple[Array, Array, Array]:
     strong, alive = (int(np.argmin(np.append(pivots > level, False))) for level in (WEAK, ALIASED))
     entries = np.zeros((len(order), len(order)))
     for column in range(strong, len(order)):
-        used = column if column < alive else strong  # an aliased column must follow the weak one that it copies
-        remainder = np.linalg.norm(R[used:, column])
-        if remainder > ALIASED:
+        remainders = np.sqrt(np.cumsum(np.append(R[:, column] ** 2, 0)[::-1])[::-1])
+        # An aliased column may still be close to a few others, as a second copy of a timestamp is to the intercept.
+        used = column if column < alive else int(np.argmax(remainders <= WEAK))
+        remainder = remainders[used]
+        if remainder > ALIASED and used <= alive:
             shares = linalg.solve_triangular(R[:used, :used], R[:used, column])
             entries[:used, column] = -shares * (np.abs(shares) > remainder / 2) * lengths[column] / lengths[:used]
     rows, columns = np.nonzero(entries)

@@ -84,19 +84,16 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
         gap = max(gap + sum(check[0] for check in checks) - sizes.rounding, 0) / sizes.unit
         boxed = ((x == small.lower) & (x > rest.lower)) | ((x == small.upper) & (x < rest.upper))
         leavers = [check[1] for check in checks]
-        settled = gap <= GAP + 2 * solution.optimality or (not any(map(len, leavers)) and least_gap / 2 < gap < 1e-9)
-        # From a poor start, the small problem was solved in units that were too coarse.
-        if (
-            settled
-            and not boxed.any()
-            and solution.optimality * stale.unit <= max(1e-9, solution.optimality * 10) * sizes.unit
-        ):
+        error = solution.optimality * stale.unit / sizes.unit
+        # From a poor start the small problem was solved in poor units, so go on for as long as that helps.
+        stalled = not any(map(len, leavers)) and max(gap, error) > least_gap / 2 and (gap < 1e-9 or gap < 10 * error)
+        if ((gap <= GAP + 2 * error and error < 1e-9) or stalled) and not boxed.any():
             multipliers = solution.multipliers._replace(hinges=solution.multipliers.hinges[:own])
-            return Solution(x, "optimal", iterations, multipliers, max(gap, solution.optimality), *sizes[:2])
+            return Solution(x, "optimal", iterations, multipliers, max(gap, error), *sizes[:2])
         crowded = any(len(new) > len(split.numbers) + 10 for split, new in zip(splits, leavers, strict=True))
         if crowded or (boxed.any() and not any(map(len, leavers))):
             break
-        splits, least_gap = list(map(_with_rows, splits, leavers)), min(least_gap, gap)
+        splits, least_gap = list(map(_with_rows, splits, leavers)), min(least_gap, max(gap, error))
     return Solution(x, "user_limit", iterations)
 
 

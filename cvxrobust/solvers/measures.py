@@ -21,12 +21,17 @@ def data_size(rows: RowSource, x: Array) -> float:
 def typical_residual(rows: RowSource, x: Array, size: float | None = None, cap: float = np.inf) -> float:
     """Return the median size of the residuals.
 
-    Where most rows fit exactly, that would measure only the solver's error. So it is at least a small share of the
-    response's spread, or ``cap`` if that is less.
+    Where most rows fit exactly, that would measure only the solver's error. Then it is the size of the larger residuals,
+    within a range that the response's spread sets, and at most ``cap``.
     """
     size = data_size(rows, x) if size is None else size
-    least = min(1e-4 * (rows.response_spread or size), cap)
-    return max(middle(np.abs(rows.probe.residuals(x))), least, NEGLIGIBLE * size) or min(cap, 1.0)
+    spread, residuals = rows.response_spread or size, np.abs(rows.probe.residuals(x))
+    typical = middle(residuals)
+    if typical < 1e-4 * spread:
+        larger = np.sort(residuals)[int(0.9 * len(residuals))]
+        typical = max(typical, min(max(larger, 1e-4 * spread), spread, cap))
+    typical = max(typical, NEGLIGIBLE * size)
+    return typical if typical > 1e-100 else min(cap, 1.0)
 
 
 class Gauge(NamedTuple):

@@ -8,7 +8,7 @@ from cvxrobust.losses import Array, LinearTailed, PiecewiseLinear
 from cvxrobust.solvers.algebra import DENSE_WIDTH
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.kept_rows import finish, keeps_all
-from cvxrobust.solvers.measures import gauge
+from cvxrobust.solvers.measures import data_size, gauge
 from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term, middle
@@ -40,7 +40,8 @@ def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_i
         return verdict(_solve(terms, rest, x, max_iter, EXACT))
     x = first_guess(terms, rest) if x is None and thinned(terms) is None else x
     solution = _solve(basis.terms, basis.rest, None if x is None else basis.forward(x), max_iter, EXACT, start is None)
-    return verdict(basis.back(solution))
+    solution = basis.back(solution)
+    return verdict(replace(solution, rounding=gauge(terms, solution.x).rounding))
 
 
 def verdict(solution: Solution) -> Solution:
@@ -101,15 +102,12 @@ def _is_signal(terms: list[Term], rest: Rest) -> bool:
 
 def _starved(terms: list[Term], x: Array) -> list[bool]:
     """Return which terms have too few rows in their core to give a Hessian."""
-    sizes = gauge(terms, x)
-    return [
-        isinstance(term.loss, LinearTailed)
-        and (
-            term.loss.edge < 1e-12 * size
-            or term.loss.edge < spread * min(4 * (np.count_nonzero(term.part(x)) + 1) / term.rows.weighted_count, 0.1)
-        )
-        for term, spread, size in zip(terms, sizes.spreads, sizes.sizes, strict=True)
-    ]
+    return [isinstance(term.loss, LinearTailed) and _is_starved(term, term.loss.edge, term.part(x)) for term in terms]
+
+
+def _is_starved(term: Term, delta: float, x: Array) -> bool:
+    needed_share = min(4 * (np.count_nonzero(x) + 1) / term.rows.weighted_count, 0.1)
+    return delta < max(1e-12 * data_size(term.rows, x), needed_share * middle(np.abs(term.rows.probe.residuals(x))))
 
 
 def _by_newton(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:

@@ -82,7 +82,7 @@ def descend(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
             model, curvature = (retuned, curvature) if retuned else (evaluate(x, True), None)
         if resting is not None:
             pull = working_set.pull_on_unknowns(model.gradient, rest, x, multipliers)
-            chosen, complete = working_set.choose(rest, resting, x, pull, chosen)
+            chosen = working_set.choose(rest, resting, x, pull, chosen)
         if model.hessian is not None:
             curvature = Curvature(model.hessian, None)
         elif curvature is None or curvature.chosen is not chosen:
@@ -106,7 +106,7 @@ def descend(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
                 pull = working_set.pull_on_unknowns(model.gradient, rest, step.x, multipliers)
                 separable, pull[chosen] = pull, multipliers.separable
                 multipliers = multipliers._replace(separable=separable)
-                complete = complete and working_set.choose(rest, resting, step.x, pull, chosen)[1]
+                complete = working_set.choose(rest, resting, step.x, pull, chosen) is chosen
             if complete:
                 excess = max(decrease - noise, 0) / sizes.unit if terms else 0.0
                 return Solution(step.x, "optimal", iteration, multipliers, excess + step.error, *sizes[:2])

@@ -29,22 +29,23 @@ def pull_on_unknowns(gradient: Array, rest: Rest, x: Array, multipliers: Multipl
     return pull
 
 
-def choose(rest: Rest, resting: Array, x: Array, pull: Array, previous: Array | None) -> tuple[Array, bool]:
-    """Return the unknowns to work on, and whether those left out all meet their optimality conditions."""
+def choose(rest: Rest, resting: Array, x: Array, pull: Array, previous: Array | None) -> Array:
+    """Return the unknowns to work on, which is ``previous`` itself if those left out all want to stay at zero."""
     urge = np.maximum(np.where(rest.upper > 0, pull, -np.inf), np.where(rest.lower < 0, -pull, -np.inf))
     needed = ~resting | (x != 0)
     excess = np.where(needed, -np.inf, urge - rest.l1 * (1 + 1e-10))
     violators = np.flatnonzero(excess > 0)
     if previous is not None:
         needed[previous] = True  # a set that only grows cannot cycle
-        if needed[violators].all():
-            return previous, True
+        violators = violators[~needed[violators]]
+        if not len(violators):
+            return previous
     # A few near misses come too, since they often enter next, and each new set costs a Hessian.
     count = np.count_nonzero(x)
     batch = min(max(count, FIRST_BATCH), len(violators) + max(count // 8, FIRST_BATCH // 3))
     excess[needed] = -np.inf
     needed[np.argpartition(-excess, min(batch, len(x) - 1))[:batch]] = True
-    return np.flatnonzero(needed), bool(needed[violators].all())
+    return np.flatnonzero(needed)
 
 
 def expanded(step: Step, chosen: Array, size: int) -> Step:

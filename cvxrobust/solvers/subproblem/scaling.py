@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import Matrix, dense, scaled, squared_norms
+from cvxrobust.solvers.algebra import Matrix, dense, scaled, squared_norms, stack
 from cvxrobust.solvers.rest import Cones, Hinges, Rest, hinge_gaps, join_hinges
 from cvxrobust.solvers.solution import Multipliers
 
@@ -58,7 +59,9 @@ class Program:
         violation = hinges.violations(step)
         violation[:count] -= self.noise
         gaps = np.abs(hinge_gaps(t, slopes, *hinges[2:]))
-        gaps[:count] *= np.maximum(1 - self.noise / np.maximum(np.abs(t[:count]), self.noise + 1e-300), 0) * (np.abs(t[:count]) < 1e9)
+        gaps[:count] *= np.maximum(1 - self.noise / np.maximum(np.abs(t[:count]), self.noise + 1e-300), 0) * (
+            np.abs(t[:count]) < 1e9
+        )
         gap = gaps.sum()
         if cones is not None:
             forces.append(cones.matrix.T @ cone_duals)
@@ -83,13 +86,9 @@ class Units(NamedTuple):
         return Multipliers(*(self.objective * part / size for part, size in zip(multipliers, self[1:], strict=True)))
 
 
-def scale(
-    gradient: Array, hessian: Matrix, rest: Rest, x: Array, unit: float, stiffness: Array
-) -> tuple[Program, Units]:
+def scaled_program(gradient: Array, hessian: Matrix, rest: Rest, x: Array, units: Units) -> Program:
     """Return the program in the step from ``x``. The gradient and Hessian include the rest's own."""
-    none = np.zeros(0)
-    hinges = rest.hinges or Hinges(np.zeros((0, rest.size)), none, none, none, none)
-    units = _units(gradient, hessian.diagonal() + stiffness, rest, hinges, x, unit)
+    hinges = _hinges(rest)
     unit, columns, rows, _ = units
     noise = 8 * EPSILON * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
     hinges = Hinges(
@@ -107,19 +106,47 @@ def scale(
     rest = replace(
         rest, linear=gradient * worth, l1=rest.l1 * worth, lower=lower, upper=upper, hinges=None, cones=cones
     )
-    return Program(scaled(hessian, worth, columns), rest, hinges, -x / columns, noise), units
+    return Program(scaled(hessian, worth, columns), rest, hinges, -x / columns, noise)
 
 
-def _units(gradient: Array, curvature: Array, rest: Rest, hinges: Hinges, x: Array, unit: float) -> Units:
-    columns = np.sqrt(unit / np.where(curvature > 0, curvature, np.inf))
+def _hinges(rest: Rest) -> Hinges:
+    return rest.hinges or Hinges(np.zeros((0, rest.size)), *np.zeros((4, 0)))
+
+
+def natural_units(gradient: Array, curvature: Array, rest: Rest, x: Array, unit: float) -> Units:
+    """Return the units in which each unknown has a curvature of one."""
+    hinges, columns = _hinges(rest), np.sqrt(unit / np.where(curvature > 0, curvature, np.inf))
     if not columns.all():
         columns = _inherited(columns, gradient, rest, hinges, x, unit)
-    rows, cone_rows = _row_sizes(columns, hinges, rest.cones)
-    rows[rows == 0], cone_rows[cone_rows == 0] = 1.0, 1.0
+    units = _with_rows(unit, columns, rest)
     # A start that is far from feasible makes for a long step, whatever the curvature.
     outside = np.maximum(rest.lower - x, x - rest.upper) / columns
-    zoom = max((hinges.violations(x) / rows).max(initial=1.0), outside.max())
-    return Units(unit * zoom**2, columns * zoom, rows * zoom, cone_rows * zoom)
+    zoom = max((hinges.violations(x) / units.hinges).max(initial=1.0), outside.max())
+    return units if zoom == 1 else zoomed(units, zoom)
+
+
+def zoomed(units: Units, zoom: float) -> Units:
+    """Return units for a step that is ``zoom`` times as long. The losses grow in proportion, not as its square."""
+    return Units(*(zoom * part for part in units))
+
+
+def balanced(units: Units, rest: Rest) -> Units:
+    """Return units in which no unknown swamps the others in a row, which makes different rows all but parallel."""
+    matrices = [part.matrix for part in (rest.hinges, rest.cones) if part is not None]
+    columns = units.unknowns
+    entries = sparse.coo_array(stack(matrices) if matrices else np.zeros((1, rest.size)))
+    entries.eliminate_zeros()
+    counts = np.maximum(np.bincount(entries.col, minlength=rest.size), 1)
+    for _ in range(20):
+        logs = np.log(np.abs(entries.data) * columns[entries.col])
+        above = logs - (np.bincount(entries.row, logs) / np.maximum(np.bincount(entries.row), 1))[entries.row]
+        columns = columns / np.exp(np.maximum(np.bincount(entries.col, above, rest.size) / counts, 0))
+    return _with_rows(units.objective, columns, rest)
+
+
+def _with_rows(unit: float, columns: Array, rest: Rest) -> Units:
+    rows, cone_rows = _row_sizes(columns, _hinges(rest), rest.cones)
+    return Units(unit, columns, np.where(rows > 0, rows, 1.0), np.where(cone_rows > 0, cone_rows, 1.0))
 
 
 def _row_sizes(columns: Array, hinges: Hinges, cones: Cones | None) -> tuple[Array, Array]:

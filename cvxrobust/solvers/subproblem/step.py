@@ -11,7 +11,7 @@ from cvxrobust.solvers.solution import Multipliers
 from cvxrobust.solvers.subproblem.active_set import active_set
 from cvxrobust.solvers.subproblem.conic import conic
 from cvxrobust.solvers.subproblem.interior import interior_point
-from cvxrobust.solvers.subproblem.scaling import Point, Program, scale
+from cvxrobust.solvers.subproblem.scaling import Point, Program, balanced, natural_units, scaled_program, zoomed
 
 SHIFT = 1e-11  # keeps rounding from moving the unknowns along aliased columns
 ACCURATE = 1e-8
@@ -69,14 +69,24 @@ def minimize_quadratic(
             return Step(x + move, "optimal", Multipliers(np.zeros(len(x)), np.zeros(0), np.zeros(0)), 0.0)
     if (rest.lower > rest.upper).any():
         return Step(x, "infeasible")
-    program, units = scale(gradient, hessian, rest, x, unit, np.zeros(len(x)) if stiffness is None else stiffness)
-    point = None
+    curvature = hessian.diagonal() if stiffness is None else hessian.diagonal() + stiffness
+    units = natural_units(gradient, curvature, rest, x, unit)
+    program, point = scaled_program(gradient, hessian, rest, x, units), None
     if rest.cones is None and stiffness is None:
         point = _from_guess(program, None if slopes is None else slopes * units.hinges / units.objective)
-    if point is None:
-        point, status = _from_scratch(program)
-        if status != "optimal":
-            return Step(x, status)
+    point, status = (point, "optimal") if point else _from_scratch(program)
+    for _ in range(0 if point.error < 10 * ACCURATE else 2):
+        # The units were a guess. Try those that this answer suggests, which may also overturn a verdict.
+        length = np.abs(point.step).max() if status == "optimal" else 1.0
+        other_units = zoomed(units, length) if 100 < length < np.inf else balanced(units, rest)
+        other_program = scaled_program(gradient, hessian, rest, x, other_units)
+        other, other_status = _from_scratch(other_program)
+        if other_status == "optimal" and other.error < (point.error if status == "optimal" else ACCURATE):
+            units, program, point, status = other_units, other_program, other, other_status
+        if point.error < 10 * ACCURATE or length <= 100:
+            break
+    if status != "optimal" or point.error > USABLE:
+        return Step(x, "failed" if status == "optimal" else status)
     moved = np.where(np.abs(point.step - program.kinks) < 1e-14, 0.0, x + units.unknowns * point.step)
     moved = np.where(point.step <= program.rest.lower, rest.lower, np.maximum(moved, rest.lower))
     moved = np.where(point.step >= program.rest.upper, rest.upper, np.minimum(moved, rest.upper))
@@ -106,13 +116,13 @@ def _from_scratch(program: Program) -> tuple[Point, str]:
     for cautious in (False, True):
         point, verdict = conic(program, cautious)
         if verdict != "optimal" and (best is None or best.error > USABLE):
-            return point, verdict
+            return point._replace(error=np.inf), verdict
         if best is None or point.error < best.error:
             best = point._replace(step=_snapped(program, point.step))
         if best.error < 10 * ACCURATE:
             break
     assert best is not None
-    return best, "optimal" if best.error < USABLE else "failed"
+    return best, "optimal"
 
 
 def _polished(program: Program, point: Point, sides: Array) -> Point | None:
