@@ -16,6 +16,8 @@ import numpy as np
 from cvxrobust.estimators.breakdown.squares import Squares
 from cvxrobust.losses import Array, tuning
 
+LEAST_U_PSI = 1e-8  # at an exact fit the mean is zero, and the tangent vertical
+
 
 class Tangent(NamedTuple):
     """A criterion at each candidate. Its slope in a row's ``r**2 / 2`` is ``sum(factors * t(r / cutoffs)**2)``."""
@@ -63,11 +65,10 @@ class MScale(Criterion):
 
     def tangent(self, squares: Squares, floor: Array, guess: Array | None, rough: bool) -> Tangent:
         # Newton's error is the square of its last step.
-        scale = squares.m_scale(self.target, floor, guess, 0.1 if rough else 1e-7)
-        return self._at_scale(squares, scale, rough)
+        return self._at_scale(squares, *squares.m_scale(self.target, floor, guess, 0.1 if rough else 1e-8), rough)
 
-    def _at_scale(self, squares: Squares, scale: Array, rough: bool) -> Tangent:
-        return _one_cutoff((scale / self.normal_scale) ** 2 / 2, scale, scale.copy(), squares.moments(scale)[1])
+    def _at_scale(self, squares: Squares, scale: Array, u_psi: Array, rough: bool) -> Tangent:
+        return _one_cutoff((scale / self.normal_scale) ** 2 / 2, scale, scale.copy(), u_psi)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class ConstrainedM(MScale):
     c: float
     normal_cutoff: float
 
-    def _at_scale(self, squares: Squares, scale: Array, rough: bool) -> Tangent:
+    def _at_scale(self, squares: Squares, scale: Array, u_psi: Array, rough: bool) -> Tangent:
         # J has several local minima, all of which can win only below scale * exp(c * target).
         grid = np.log(scale) + np.linspace(0, self.c * self.target, 7 if rough else 33)[:, None]
         heights, slopes = map(np.array, zip(*(self._height(squares, logs) for logs in grid), strict=True))
@@ -115,16 +116,13 @@ class TauScale(MScale):
 
     normal_cutoff: float
 
-    def _at_scale(self, squares: Squares, scale: Array, rough: bool) -> Tangent:
+    def _at_scale(self, squares: Squares, scale: Array, u_psi: Array, rough: bool) -> Tangent:
         ratio = self.normal_cutoff / self.normal_scale
-        rho, u_psi = squares.moments(ratio * scale)
-        mix = np.maximum(2 * rho - u_psi, 0.0) / np.maximum(squares.moments(scale)[1], LEAST_U_PSI)
+        rho, wide_u_psi = squares.moments(ratio * scale)
+        mix = np.maximum(2 * rho - wide_u_psi, 0.0) / np.maximum(u_psi, LEAST_U_PSI)
         unit = self.normal_scale**2 * tuning.normal_mean_rho(self.normal_cutoff)
         factors = 3 / unit * np.column_stack([mix, np.full(len(mix), ratio**-2)])
         return Tangent(scale**2 * rho / (2 * unit), scale, np.outer(scale, [1.0, ratio]), factors)
-
-
-LEAST_U_PSI = 1e-8  # at an exact fit the mean is zero, and the tangent vertical
 
 
 def _one_cutoff(value: Array, scale: Array, cutoff: Array, u_psi: Array) -> Tangent:

@@ -29,7 +29,7 @@ MOVING, SETTLED, STUCK = range(3)
 
 
 class Batch(NamedTuple):
-    """Candidate fits, one to a row of each array. The objective is infinite until a candidate is feasible."""
+    """Candidate fits, one to a row of each array. The objective is infinite until a start has taken a step."""
 
     x: Array
     objective: Array
@@ -71,7 +71,7 @@ class Problem:
     def _magnitudes(self) -> tuple[float, Array]:
         probe = self.rows.probe
         sizes = np.sort(np.abs(probe.y))
-        zeros = np.count_nonzero(sizes == 0)
+        zeros = int(np.count_nonzero(sizes == 0))
         size = sizes[min(max(len(sizes) // 2, zeros), len(sizes) - 1)]
         return float(size), np.abs(dense(probe.take(scattered(probe.count, 15)).matrix())).T
 
@@ -86,10 +86,8 @@ class Problem:
             # Their criterion is zero but for rounding. Rank them below all others, by the rows that they miss.
             missed = squares.take(exact).moments(floor[exact])[0]
             tangent.value[exact] = max(ZERO * size, 1e-75) ** 2 * (0.1 + missed) / 100
-        if self.rest is None:
-            objective = tangent.value.copy()
-        elif feasible:
-            objective = tangent.value + [self.rest.value(x) for x in xs]
+        if feasible:
+            objective = tangent.value + (0.0 if self.rest is None else [self.rest.value(x) for x in xs])
         else:
             objective = np.full(len(xs), np.inf)
         return Batch(xs, objective, floor, *tangent, np.zeros(len(xs), dtype=int), np.full(len(xs), MOVING))
@@ -109,7 +107,7 @@ def descend(problem: Problem, batch: Batch, steps: int, *, tolerance: float = 0.
             break
         now = batch.take(active)
         xs, sizes, used = (_gram_steps if problem.has_grams else _row_steps)(problem, now, dampings[active])
-        trial = problem.judge(xs, guess=now.scale, rough=not tolerance)
+        trial = problem.judge(xs, guess=None if np.isinf(now.objective[0]) else now.scale, rough=not tolerance)
         blur = now.floor / (8 * now.scale)
         noise = now.value * (blur + (BINNING_ERROR if passes.is_binned(problem.rows) else 1e-13))
         failed = np.isnan(sizes)
@@ -140,7 +138,7 @@ def _gram_steps(problem: Problem, now: Batch, dampings: Array) -> tuple[Array, A
         roots = diagonals**-0.5
         balanced = hessians * (roots[:, :, None] * roots[:, None, :])
         moves = -roots * np.linalg.solve(balanced, (roots * gradients)[..., None])[..., 0]
-        xs, solved = now.x + moves, np.True_
+        xs, solved = now.x + moves, np.ones(len(moves), dtype=bool)
     else:
         units = now.scale**2 * now.factors.sum(axis=1) / 6
         found = [_held_step(problem.rest, *parts) for parts in zip(gradients, hessians, now.x, units, strict=True)]

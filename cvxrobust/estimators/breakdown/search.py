@@ -6,6 +6,7 @@ times as many rows, and so on up to all of them.
 
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from cvxrobust.estimators.breakdown.descent import Batch, Problem, descend
 from cvxrobust.estimators.breakdown.levels import Levels
 from cvxrobust.estimators.breakdown.sampling import every_row, representative
 from cvxrobust.estimators.breakdown.starts import Frame, subset_fits
+from cvxrobust.estimators.scale import weighted_median
 from cvxrobust.losses import L1, Array
 from cvxrobust.solvers.minimize import minimize
 from cvxrobust.solvers.rest import Rest
@@ -23,11 +25,18 @@ from cvxrobust.solvers.rows import Rows, RowSource, Term
 STARTS = 500
 SAMPLE_ROWS = 1_000
 EXACT_FIT_WIDTH = 300  # beyond it, a set of as many rows as columns is neither clean nor cheap
-BATCH_ENTRIES = 4_000_000
-# The number of candidates that enter each heat, and the steps that they take in it.
-FREE_HEATS = ((STARTS, 1), (120, 1), (40, 2), (12, 0))
-HELD_HEATS = ((80, 1), (20, 2), (5, 0))
+SURVIVORS = (120, 40, 12)  # of each heat
+EARLY_ROWS = 300
+BATCH_ENTRIES = 100_000  # which stay in the processor's cache
 TOLERANCE = 1e-7
+
+
+class Field(NamedTuple):
+    """The rows of a race, its starts, and fewer rows for its early heats if they will do."""
+
+    frame: Frame
+    starts: Array
+    early: Rows | None
 
 
 class NoStart(Exception):
@@ -84,7 +93,7 @@ def _search_sample(problem: Problem, rng: np.random.Generator, wide: bool, max_i
     problem = replace(problem, rows=frame.rows)
     starts, singular = _exact_fits(frame, rng, STARTS)
     levels = Levels.of(frame) if singular else None
-    criterion = problem.criterion
+    field, criterion = Field(frame, starts, None if singular else frame.thinned(EARLY_ROWS)), problem.criterion
     assert isinstance(criterion, MScale)
     # The S-estimate is a start for the other criteria, and the free fit for one under a rest.
     stages = [Problem(frame.rows, MScale(criterion.target, criterion.normal_scale))]
@@ -92,7 +101,7 @@ def _search_sample(problem: Problem, rng: np.random.Generator, wide: bool, max_i
     stages += [problem] if rest is not None else []
     seeded = starts[:0]
     for stage in stages:
-        batch = _race(stage, frame, starts, seeded, rng, max_iter)
+        batch = _race(stage, field, seeded, rng, max_iter)
         batch = batch if levels is None else _shift_levels(stage, levels, batch, max_iter)
         seeded = batch.best(3).x
     return batch
@@ -101,32 +110,33 @@ def _search_sample(problem: Problem, rng: np.random.Generator, wide: bool, max_i
 def _exact_fits(
     frame: Frame, rng: np.random.Generator, count: int, favoured: Array | None = None
 ) -> tuple[Array, bool]:
-    counts = [len(part) for part in _parts(np.arange(count), frame.rows)]
+    counts = [len(part) for part in _parts(np.arange(count), frame.rows, 10 * BATCH_ENTRIES)]
     fits, singular = zip(*(frame.exact_fits(rng, part, favoured) for part in counts), strict=True)
     return np.vstack(fits), any(singular)
 
 
-def _parts(items: Array, rows: RowSource) -> list[Array]:
-    """Split one item for each candidate into parts whose residuals and Gram matrices take little memory."""
-    return np.array_split(items, min(1 + len(items) * (rows.count + rows.width**2) // BATCH_ENTRIES, len(items)))
+def _parts(items: Array, rows: RowSource, entries: int = BATCH_ENTRIES) -> list[Array]:
+    """Split one item for each candidate into parts whose residuals and Gram matrices have about so many entries."""
+    size = max(entries // (rows.count + rows.width**2), 32)
+    return np.array_split(items, -(-len(items) // size))
 
 
-def _race(problem: Problem, frame: Frame, starts: Array, seeded: Array, rng: np.random.Generator, limit: int) -> Batch:
+def _race(problem: Problem, field: Field, seeded: Array, rng: np.random.Generator, max_iter: int) -> Batch:
     """Race the starts, then fits to the rows that the leader rejects. The ``seeded`` go straight to the final."""
-    if problem.rest is not None:
-        starts = np.vstack(
-            [_padded(_spread(problem, starts), problem.rest), subset_fits(frame.rows, problem.rest, rng, 8)]
-        )
-    batch = _heats(problem, starts)
+    frame, starts, early = field
+    rest = problem.rest
+    if rest is not None:
+        starts = np.vstack([_padded(_spread(problem, starts), rest), subset_fits(frame.rows, rest, rng, 8)])
+    batch = _heats(problem, starts, early)
     # If a cluster of outliers has captured the leader, the rows that it fits worst are clean.
     distances = np.abs(passes.residuals(frame.rows, batch.x[:1])[0])
-    rejected = distances >= np.quantile(distances, 0.5, weights=frame.rows.weights, method="inverted_cdf")
-    others = _exact_fits(frame, rng, 50 if problem.rest is None else 10, rejected)[0]
+    rejected = distances >= weighted_median(distances, frame.rows.weights)
+    others = _exact_fits(frame, rng, 30 if rest is None else 10, rejected)[0]
     others = np.vstack([frame.fit(np.array([rejected, np.ones_like(rejected)])), others])
-    batch = batch.join(_heats(problem, _padded(others, problem.rest)).best(2))
+    batch = batch.join(descend(problem, _first_heat(problem, _padded(others, rest)).best(3), 2).best(2))
     if len(seeded):
-        batch = batch.join(descend(problem, problem.judge(_padded(seeded, problem.rest), feasible=False), 1))
-    return _final(problem, batch, limit)
+        batch = batch.join(_first_heat(problem, _padded(seeded, rest)))
+    return _final(problem, batch, max_iter)
 
 
 def _spread(problem: Problem, starts: Array) -> Array:
@@ -147,13 +157,14 @@ def _first_heat(problem: Problem, starts: Array) -> Batch:
     return functools.reduce(Batch.join, parts)
 
 
-def _heats(problem: Problem, starts: Array) -> Batch:
-    batch = _first_heat(problem, starts)
-    for count, steps in (FREE_HEATS if problem.rest is None else HELD_HEATS)[1:]:
-        batch = descend(
-            problem, batch.best(max(count * len(starts) // STARTS, 4) if problem.rest is None else count), steps
-        )
-    return batch
+def _heats(problem: Problem, starts: Array, early: Rows | None = None) -> Batch:
+    """Return the starts that survive the heats, the best first. The first two heats may be on the ``early`` rows."""
+    if problem.rest is not None:
+        return descend(problem, _first_heat(problem, starts).best(20), 2).best(5)
+    second, third, last = (max(count * len(starts) // STARTS, 3) for count in SURVIVORS)
+    first = problem if early is None else replace(problem, rows=early)
+    batch = descend(first, _first_heat(first, starts).best(second), 1).best(third)
+    return descend(problem, batch if early is None else problem.judge(batch.x, rough=True), 2).best(last)
 
 
 def _final(problem: Problem, batch: Batch, max_iter: int) -> Batch:

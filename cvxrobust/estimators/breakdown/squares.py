@@ -48,30 +48,31 @@ class Squares(NamedTuple):
         third = self.mean(power)
         return 1 - third, 6 * (second - third)
 
-    def m_scale(self, target: float, floor: Array, guess: Array | None, tolerance: float) -> Array:
-        """Return the cutoffs at which the mean of ``rho`` is ``target``, or the ``floor`` for an exact fit.
+    def m_scale(self, target: float, floor: Array, guess: Array | None, tolerance: float) -> tuple[Array, Array]:
+        """Return the cutoffs at which the mean of ``rho`` is ``target``, and the mean of ``u * psi(u)`` about there.
 
         The mean is concave and increasing in ``1 / cutoff**2``. So Newton's method in that variable is monotone from
-        too large a cutoff, and from too small a one needs only a limit on its step.
+        too large a cutoff, and from too small a one needs only a limit on its step. An exact fit gets the ``floor``.
         """
-        scale = np.maximum(self._quantile(1 - target) * 1.7 if guess is None else guess, floor)
-        inexact = self.values > (floor**2)[:, None]
-        if not inexact.all():
-            suspects = np.flatnonzero(np.count_nonzero(inexact, axis=1) < inexact.shape[1])
-            exact = suspects[self.take(suspects).mean(inexact[suspects]) <= target + 1e-13]
-            scale[exact] = 0.0
-        active = np.flatnonzero(scale)
+        scale = np.maximum(self._quantile(1 - target) * 2.2 if guess is None else guess, floor)
+        suspects = np.flatnonzero(self.values.min(axis=1) <= floor**2)
+        if len(suspects):
+            part = self.take(suspects)
+            scale[suspects[part.mean(part.values > floor[suspects, None] ** 2) <= target + 1e-13]] = 0.0
+        active, slopes = np.flatnonzero(scale), np.zeros(len(scale))
         part = self if len(active) == len(scale) else self.take(active)
         for _ in range(300):
-            rho, u_psi = part.moments(scale[active])
+            now, least = scale[active], floor[active]
+            rho, u_psi = part.moments(now)
+            slopes[active] = u_psi
             ratio = np.maximum(1 + 2 * (target - rho) / np.maximum(u_psi, 1e-12), 1 / 16)
-            scale[active] = np.maximum(scale[active] / np.sqrt(ratio), floor[active])
-            moving = (np.abs(ratio - 1) > tolerance) & ((scale[active] > floor[active]) | (ratio < 1))
-            if not moving.any():
+            scale[active] = np.maximum(now / np.sqrt(ratio), least)
+            moving = np.flatnonzero(np.abs(scale[active] - now) > tolerance * now)
+            if not len(moving):
                 break
-            if 2 * np.count_nonzero(moving) <= len(active):
+            if 3 * len(moving) <= 2 * len(active):
                 active, part = active[moving], part.take(moving)
-        return np.maximum(scale, floor)
+        return np.maximum(scale, floor), slopes
 
     def _quantile(self, level: float) -> Array:
         few = self.values[:, :: max(self.values.shape[1] // 64, 1)]

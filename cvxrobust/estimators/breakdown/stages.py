@@ -135,5 +135,5 @@ def _held_out_scale(problem: Problem, criterion: MScale, fit: Batch) -> float:
         if x is not None:
             r[0, held] = passes.residuals(rows.take(held), x[None])[0]
     squares = Squares(r * r, rows.weigh(np.ones(rows.count)) / rows.total_weight)
-    scale = squares.m_scale(criterion.target, fit.floor, None, 1e-7)[0]
+    scale = squares.m_scale(criterion.target, fit.floor, None, 1e-8)[0][0]
     return scale * (scale > fit.floor[0])

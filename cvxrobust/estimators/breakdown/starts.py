@@ -1,11 +1,13 @@
 """Starting points for the search, drawn so as not to depend on the order, the units or the repetition of the rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from cvxrobust.estimators.breakdown.descent import least_squares
 from cvxrobust.estimators.breakdown.passes import Sample
+from cvxrobust.estimators.scale import weighted_median
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import dense, scaled, squared_norms
 from cvxrobust.solvers.rest import Rest
@@ -36,6 +38,7 @@ class Frame:
     def of(cls, rows: Rows) -> "Frame":
         """Return the frame of rows whose weights are positive."""
         X, y, weights = _distinct(rows)
+        weights /= weights.max()
         magnitudes = np.sort(np.abs(X), axis=0)
         middle = np.minimum((len(X) + np.count_nonzero(magnitudes == 0, axis=0)) // 2, len(X) - 1)
         sizes = magnitudes[middle, np.arange(X.shape[1])]
@@ -51,10 +54,17 @@ class Frame:
         # The leverage of a row with its response is the same in every basis. Rounding it keeps ties as they stand.
         leverage = squared_norms(Z, 1) + misfit / max(weights @ misfit, 1e-300)
         order = np.argsort(leverage.astype(np.float32), kind="stable")
-        even = np.all(weights == weights[0])
-        sample = Sample(X[order], y[order], None if even else weights[order])
-        return cls(sample, Z[order] * np.sqrt(weights[0] if even else 1.0), z_y[order],
-                   basis / sizes[:, None] * np.sqrt(weights[0] if even else 1.0))  # fmt: skip
+        sample = Sample(X[order], y[order], None if weights.min() == 1 else weights[order])
+        return cls(sample, Z[order], z_y[order], basis / sizes[:, None])
+
+    def thinned(self, least: int) -> Sample | None:
+        """Return every so many rows, which in this order have all degrees of leverage, if at least ``least`` remain."""
+        rows = self.rows
+        stride = rows.count // max(least, 15 * rows.width)
+        if stride < 2 or (rows.weights is not None and rows.weights.mean() < 0.1):
+            return None
+        few = rows.take(np.arange(stride // 2, rows.count, stride))
+        return Sample(few.X, few.y, few.weights)
 
     def exact_fits(self, rng: np.random.Generator, count: int, favoured: Array | None = None) -> tuple[Array, bool]:
         """Return the fits through ``count`` random sets of independent rows, and whether any draw was singular.
@@ -62,12 +72,10 @@ class Frame:
         A row's chance follows its weight. Rows that are not ``favoured`` are used only where the others lack rank.
         """
         rank = self.Z.shape[1]
-        waits = rng.random((count, self.rows.count), dtype=np.float32)
-        if self.rows.weights is not None:
-            waits = -np.log1p(-waits) / self.rows.weights
-        if favoured is not None:
-            waits += ~favoured * waits.max()
-        chosen = np.argpartition(waits, rank - 1, axis=1)[:, :rank]
+        # Where all rows are alike, one shuffle gives many sets.
+        sets = self.rows.count // rank if self.rows.weights is None and favoured is None else 1
+        shuffles = np.argsort(self._waits(rng, -(-count // sets), favoured), axis=1)
+        chosen = shuffles[:, : sets * rank].reshape(-1, rank)[:count]
         # The solution for an arbitrary second response is huge if the rows are dependent but for rounding.
         sides = np.stack([self.y[chosen], np.cos(chosen**2)], axis=2)
         try:
@@ -76,8 +84,15 @@ class Frame:
         except np.linalg.LinAlgError:
             zs, singular = np.empty((count, rank)), np.ones(count, dtype=bool)
         if singular.any():
-            zs[singular] = self._fit_in_turn(waits[singular])
+            zs[singular] = self._fit_in_turn(self._waits(rng, np.count_nonzero(singular), favoured))
         return zs @ self.basis.T, bool(singular.any())
+
+    def _waits(self, rng: np.random.Generator, count: Any, favoured: Array | None) -> Array:
+        """Return ``count`` random times for each row, which order the rows as draws without replacement would."""
+        waits = rng.standard_exponential((count, self.rows.count))
+        if self.rows.weights is not None:
+            waits /= self.rows.weights
+        return waits if favoured is None else waits + ~favoured * waits.max()
 
     def _fit_in_turn(self, waits: Array) -> Array:
         """Fit each row, in the order of its wait, if it raises the rank (Koller and Stahel 2017)."""
@@ -127,7 +142,7 @@ def subset_fits(rows: Rows, rest: Rest | None, rng: np.random.Generator, count: 
     subsets = [Rows(rows.X[chosen], rows.y[chosen], None, rows.intercept) for chosen in sets]
     sizes = np.sqrt(np.ravel(weights @ rows.X**2))
     remoteness = squared_norms(scaled(rows.X, np.ones(rows.count), 1 / np.maximum(sizes, 1e-300)), 1)
-    near = remoteness <= np.quantile(remoteness, 0.5, weights=weights, method="inverted_cdf")
+    near = remoteness <= weighted_median(remoteness, rows.weights)
     low, high = rows.y[order[np.searchsorted(shares[:-1], [0.25, 0.75])]]
     middling = (low <= rows.y) & (rows.y <= high)
     subsets += [rows.take(np.flatnonzero(mask)) for mask in (near, middling, near & middling) if mask.any()]
