@@ -48,10 +48,15 @@ def run_auto(job: Job, *, must_fold: bool = False) -> Answer:
 def folding_pays(folded: Folded) -> bool:
     """Return whether to fold: unless the cones of the rest dominate, and the data suits a conic solver."""
     conic = [part for part in folded.unread if not _is_polyhedral(part)]
-    size = sum(max(node.size for node in nodes.descendants(part) if not node.is_constant()) for part in conic)
+    size = sum(map(_widest, conic))
     size += sum(variable.size for variable in folded.layout.variables if nodes.structure(variable) & {"PSD", "NSD"})
     rows = sum(term.rows.count for term in folded.terms)
     return size <= SMALL_REST or rows >= ROWS_PER_CONE_ROW * size or not all(map(_is_ordinary, folded.terms))
+
+
+def _widest(part: nodes.Node) -> int:
+    """Return the size of the largest expression of the variables in a part: about the rows of its cones."""
+    return max((max(arg.size, _widest(arg)) for arg in part.args if not arg.is_constant()), default=0)
 
 
 def _is_polyhedral(part: nodes.Node) -> bool:
