@@ -1,0 +1,160 @@
+"""The proximal point backend: rounds of the partial inverse iteration, the steps between them, and when to stop.
+
+Each row has its own step. After a round it moves towards the ratio of the changes in the row's argument and slope:
+down at a kink or an active constraint, and up where the function is linear. The projection then comes to hold the
+active rows and to ignore the others, so that piecewise-linear problems too end in a few rounds.
+"""
+
+import time
+
+import numpy as np
+
+from cvxrobust.losses import Array
+from cvxrobust.losses.base import check_between
+from cvxrobust.solvers.partial_inverse import Iterate, Round, iterate
+from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rows import Term
+from cvxrobust.solvers.solution import Solution
+from cvxrobust.solvers.splitting import Splitting, group_maxima, typical
+from cvxrobust.solvers.stacking import padded, split
+
+TOLERANCE = 1e-10
+ROUNDING = 4 * np.finfo(float).eps
+ROUND = 10  # iterations at first; rounds lengthen, so that the steps cannot keep the iteration from converging
+MEMORY = 10
+GROWTH = 4.0  # the most that a row's step changes after a round
+BAND = 1e4  # the most that it differs from its natural step times the common level
+FLOOR = 1e-12  # the weight that holds back the unknowns that no row determines
+LEVELS = 1e-40, 1e40  # at the lower, the constraints are not met however little the losses count
+
+
+def proximal(
+    terms: list[Term],
+    rest: Rest,
+    *,
+    start: Array | None = None,
+    max_iter: int = 10_000,
+    step: float | None = None,
+    deadline: float | None = None,
+) -> Solution:
+    """Minimise loss terms plus a rest by the proximal point method of Huo and Ni.
+
+    Parameters
+    ----------
+    terms : list of Term
+    rest : Rest
+    start : ndarray, optional
+        The first unknowns; the others start at zero.
+    max_iter : int
+    step : float, optional
+        A fixed step for every row, with no extrapolation and no fit to start from. The paper's is 1.
+    deadline : float, optional
+        A value of `time.monotonic` after which the status is "user_limit".
+    """
+    if step is not None:
+        check_between("step", step, 0, np.inf)
+    problem = split(terms, rest, start)
+    x = problem.start if step is None else padded(start, rest.size)
+    state = Iterate(x, problem.arguments(x), np.zeros(len(problem.steps)))
+    relative, level = np.ones(len(problem.steps)), 1.0
+    count, rounds, status = 0, 0, None
+    while status is None:
+        steps = problem.steps * relative * level if step is None else np.full(len(relative), float(step))
+        if step is None or not rounds:
+            solve = problem.matrix.solver(1 / steps, problem.quadratic, FLOOR / level)
+        length = min(ROUND + rounds // 4 * (step is None), max_iter - count)
+        result = iterate(problem, state, steps, solve, length, MEMORY * (step is None))
+        magnitudes = problem.magnitudes(result.iterate.x)
+        result = _refreshed(problem, result, magnitudes)
+        count, rounds, state = count + length, rounds + 1, result.iterate
+        primal, dual = _primal_error(problem, result, magnitudes), _dual_error(problem, result)
+        status = _verdict(problem, result, magnitudes, max(primal, dual))
+        is_late = deadline is not None and time.monotonic() > deadline
+        if status is None and (count >= max_iter or is_late or level <= LEVELS[0]):
+            status = "user_limit"
+        if step is None:
+            relative, level = _adapted(problem, result, steps, relative), _rebalanced(level, primal, dual)
+    slopes = result.slopes[problem.spans[-2]]
+    x = problem.snapped(state.x, (problem.hinges.low < slopes) & (slopes < problem.hinges.high), rest)
+    return Solution(x, status, count, problem.multipliers(result.slopes, rest))
+
+
+def _refreshed(problem: Splitting, result: Round, magnitudes: Array) -> Round:
+    """Bring the carried arguments back within rounding of the true ones. A long way travelled leaves them apart."""
+    exact, slack, carried = problem.arguments(result.iterate.x), ROUNDING * magnitudes, result.iterate.arguments
+    arguments = np.clip(carried, exact - slack, exact + slack)
+    return result._replace(
+        iterate=result.iterate._replace(arguments=arguments), gaps=result.gaps + (arguments - carried)
+    )
+
+
+def _primal_error(problem: Splitting, result: Round, magnitudes: Array) -> float:
+    """Return how far the arguments are from where the slopes hold, relative to the typical residual."""
+    pairs = zip(problem.sizes, problem.spans, strict=False)
+    unit = problem.unit([max(typical(result.iterate.arguments[span]), 1e-4 * size) for size, span in pairs])
+    squares = np.maximum(np.abs(result.gaps) - ROUNDING * magnitudes, 0) ** 2 / problem.steps
+    # Constraints may hold the unknowns to a far smaller size than the residuals suggest.
+    own = slice(problem.spans[-2].start, None)
+    own_unit = np.clip(np.sum(magnitudes[own] ** 2 / problem.steps[own]), 1e-12 * unit, unit)
+    return float(np.sqrt(squares.sum() / unit + squares[own].sum() / own_unit))
+
+
+def _dual_error(problem: Splitting, result: Round) -> float:
+    """Return the size of the gradient that the slopes give, relative to that of its terms."""
+    gradient = problem.matrix.transpose_dot(result.slopes) + problem.gradient(result.iterate.x)
+    return float(np.sqrt(gradient @ gradient / (problem.unit(problem.sizes) + result.slopes**2 @ problem.steps)))
+
+
+def _verdict(problem: Splitting, result: Round, magnitudes: Array, error: float) -> str | None:
+    if _is_infeasible(problem, result, magnitudes):
+        return "infeasible"
+    if error <= TOLERANCE:
+        return "optimal"
+    return "unbounded" if _is_unbounded(problem, result) else None
+
+
+def _is_infeasible(problem: Splitting, result: Round, magnitudes: Array) -> bool:
+    """Whether the constraints' slopes prove that no feasible point is within ten million times the present sizes.
+
+    They are normal to the constraints, so a move ``d`` that makes all of them hold has ``w @ (gaps + A @ d) <= 0``.
+    """
+    _, _, low, high, softness = problem.hinges
+    *_, kinked, conic = problem.spans
+    normal = np.zeros_like(result.slopes)
+    normal[conic], slopes = result.slopes[conic], result.slopes[kinked]
+    normal[kinked] = slopes * ((softness == 0) & np.isinf(np.where(slopes > 0, high, low)))
+    violation = normal @ result.gaps
+    if violation <= 1e-9 * (np.abs(normal) @ magnitudes):
+        return False
+    reach = np.sum(magnitudes[kinked.start :] ** 2 / problem.steps[kinked.start :])
+    return bool(violation > 1e7 * np.sqrt(reach) * np.linalg.norm(problem.matrix.transpose_dot(normal)))
+
+
+def _is_unbounded(problem: Splitting, result: Round) -> bool:
+    """Whether the objective falls for ever in the direction of the last round."""
+    length = np.linalg.norm(result.travel)
+    if not problem.rest.linear.any() or length**2 < 1e6 * problem.unit(problem.sizes):
+        return False
+    direction = result.travel / length
+    change, fall = problem.matrix.dot(direction), problem.rest.linear @ (problem.basis @ direction)
+    conic, (low, high) = problem.spans[-1], problem.limits
+    slopes = np.where(change[: conic.start] > 0, high, low)
+    walls = np.concatenate([change[: conic.start] * np.isinf(slopes), problem.outside_cones(change[conic])])
+    rise = np.where(np.isinf(slopes), 0.0, slopes) @ change[: conic.start]
+    bend = 0.0 if problem.quadratic is None else np.linalg.norm(problem.quadratic @ direction)
+    return bool(walls**2 @ (1 / problem.steps) + bend**2 < 1e-18 and fall + rise < -1e-6 * abs(fall))
+
+
+def _adapted(problem: Splitting, result: Round, steps: Array, relative: Array) -> Array:
+    """Move each row's step towards the inverse of the curvature that the row has shown."""
+    moved = group_maxima(np.abs(result.moved), problem.groups)
+    turned = steps * group_maxima(np.abs(result.turned), problem.groups)
+    ratio = np.divide(moved, np.maximum(turned, moved / GROWTH), out=np.ones_like(moved), where=moved + turned > 0)
+    return np.clip(relative * np.maximum(ratio, 1 / GROWTH), 1 / BAND, BAND)
+
+
+def _rebalanced(level: float, primal: float, dual: float) -> float:
+    """Shorten all the steps if only the slopes have far to go, and lengthen them if only the unknowns have."""
+    if primal > 1e3 * dual:
+        return level / 10
+    return min(level * 10, LEVELS[1]) if dual > 1e3 * primal else level
