@@ -16,6 +16,8 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
+from cvxpy.reductions.dcp2cone.canonicalizers.quad import QUAD_CANON_METHODS
+from cvxpy.reductions.dcp2cone.dcp2cone import Dcp2Cone
 
 from cvxrobust.losses import Array, Loss
 
@@ -31,13 +33,17 @@ class ElementwiseLoss(Elementwise):
     """CVXPY's protocol for an atom that applies a `Loss` to its first argument. Any others are constant scalars.
 
     Defining a subclass registers it, along with the ``cones`` that its cone form needs beyond linear inequalities.
+    A ``quadratic`` one has a second form, for the objective of a solver that takes quadratic terms.
     """
 
     cones: tuple[type, ...] = ()
+    quadratic = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         CANON_METHODS[cls] = _canonicalize
+        if cls.quadratic:
+            QUAD_CANON_METHODS[cls] = _canonicalize_quadratic
         # CVXPY picks its solver from these lists, before it has seen any cone form.
         for cone in cls.cones:
             _ATOMS_BY_CONE[cone].append(cls)
@@ -48,7 +54,7 @@ class ElementwiseLoss(Elementwise):
         """The loss in NumPy, with the current value of any Parameter."""
 
     @abstractmethod
-    def cone_form(self, x: cp.Expression) -> ConeForm:
+    def cone_form(self, x: cp.Expression, *, quadratic: bool = False) -> ConeForm:
         """Return an affine expression, and constraints under which its least value is the loss of the affine ``x``."""
 
     def numeric(self, values: list[Any]) -> Array:
@@ -74,6 +80,9 @@ class ElementwiseLoss(Elementwise):
     def is_atom_concave(self) -> bool:
         return False
 
+    def has_quadratic_term(self) -> bool:
+        return self.quadratic
+
     def is_incr(self, idx: int) -> bool:
         return idx == 0 and self.args[0].is_nonneg()
 
@@ -83,6 +92,15 @@ class ElementwiseLoss(Elementwise):
 
 def _canonicalize(atom: ElementwiseLoss, args: list[cp.Expression], solver_context: Any = None) -> ConeForm:
     return atom.cone_form(args[0])
+
+
+def _canonicalize_quadratic(atom: ElementwiseLoss, args: list[cp.Expression], solver_context: Any = None) -> ConeForm:
+    return atom.cone_form(args[0], quadratic=True)
+
+
+def objective_square(variable: cp.Variable) -> ConeForm:
+    """Return the squares of a variable's entries, as they stand in a quadratic program's objective."""
+    return Dcp2Cone(quad_obj=True).canonicalize_tree(cp.square(variable), True)
 
 
 def dense(value: Any) -> Array:
@@ -108,7 +126,9 @@ def split_affine(expression: cp.Expression) -> tuple[cp.Expression, cp.Expressio
 def coefficients(linear: cp.Expression) -> Array:
     """Return the matrix of a linear expression: a row for each entry, and a column for each entry of its variables."""
     # A gradient needs values, and the user's variables must keep theirs.
-    twins = {id(variable): cp.Variable(variable.shape, value=np.zeros(variable.shape)) for variable in linear.variables()}
+    twins = {
+        id(variable): cp.Variable(variable.shape, value=np.zeros(variable.shape)) for variable in linear.variables()
+    }
     gradients = linear.tree_copy(twins).grad.values()
     return np.vstack([dense(gradient).reshape(-1, linear.size) for gradient in gradients]).T
 

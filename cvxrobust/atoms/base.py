@@ -1,13 +1,23 @@
-"""What the atoms share: the checks on their arguments, and all of the cone form but the core."""
+"""What the atoms share: all of the cone form but the core."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from cvxrobust._cvxpy.extension import ConeForm, ElementwiseLoss, split_affine
-from cvxrobust.atoms.scaling import SCALARS, Scaling, scaling
+from cvxrobust.atoms.scaling import Sizes, Tails, scaling
 from cvxrobust.losses import Array
+
+
+class Core(NamedTuple):
+    """The cone form of a loss's core: the part ``u`` of the residual, in units, and what it costs."""
+
+    part: cp.Expression | float
+    cost: cp.Expression | float
+    constraints: list[cp.Constraint]
 
 
 class LossAtom(ElementwiseLoss):
@@ -15,7 +25,7 @@ class LossAtom(ElementwiseLoss):
 
     Every loss here is a core between two linear tails: the least value of ``core(u) + high * above - low * below``
     over ``x = u + above - below`` with ``above, below >= 0``, where ``low`` and ``high`` are the tails' slopes.
-    A subclass gives its `loss` and, unless ``u`` is always zero, its `core_form`.
+    A subclass gives its `loss` and, unless ``u`` is always zero, its `core_numbers` and `core_form`.
     """
 
     @property
@@ -28,45 +38,56 @@ class LossAtom(ElementwiseLoss):
             raise ValueError(f"delta has no value: set the Parameter in {self.args[1]} first.")
         return float(np.asarray(value).item())
 
-    def core_form(self, v: cp.Variable, numbers: Scaling) -> ConeForm:
-        """Return the cone form of the core at ``u = core_unit * v``, for a vector ``v``."""
-        raise NotImplementedError
+    def core_numbers(self, sizes: Sizes) -> tuple[float, ...]:
+        """Return every number in `core_form` that depends on ``delta`` or on the data."""
+        return ()
 
-    def cone_form(self, x: cp.Expression) -> ConeForm:
+    def core_form(self, tails: Tails, numbers: Sequence[Any]) -> Core:
+        """Return the core's form. The ``numbers`` may stand in for Parameters, so never multiply two of them."""
+        return Core(0.0, 0.0, [])
+
+    def cone_form(self, x: cp.Expression, *, quadratic: bool = False) -> ConeForm:
         if x.size == 0:
             return x, []
         linear, constant = (cp.vec(part, order="F") for part in split_affine(x))
-        numbers, constraints = self._numbers(linear, constant), []
+        numbers = self._numbers(linear, constant)
+        tails, constraints = Tails(*numbers[: len(Tails._fields)]), []
+        core = self.quadratic_core(tails) if quadratic else self.core_form(tails, numbers[len(tails) :])
         if linear.parameters():
             # The numbers may be Parameters too, and a product of two Parameters is not DPP.
             copy = cp.Variable(x.size)
             linear, constraints = copy, [copy == linear]
         above, below = cp.Variable(x.size), cp.Variable(x.size)
-        parts = above - below
-        cost = numbers.above_cost * above + numbers.below_cost * below + numbers.shifted_cost
-        if len(self.args) > 1:
-            v = cp.Variable(x.size)
-            core_cost, core_constraints = self.core_form(v, numbers)
-            parts, cost = parts + numbers.core_in_units * v, cost + core_cost
-            constraints += core_constraints
         constraints += [
-            numbers.per_unit * linear + numbers.constant == parts,
-            cp.multiply(numbers.above_factor, above) + numbers.above_room >= 0,
-            cp.multiply(numbers.below_factor, below) + numbers.below_room >= 0,
+            tails.per_unit * linear + tails.constant == core.part + above - below,
+            cp.multiply(tails.above_factor, above) + tails.above_room >= 0,
+            cp.multiply(tails.below_factor, below) + tails.below_room >= 0,
         ]
-        return cp.reshape(cost, x.shape, order="F"), constraints
+        cost = core.cost + tails.above_cost * above + tails.below_cost * below + tails.shifted_cost
+        return cp.reshape(cost, x.shape, order="F"), constraints + core.constraints
 
-    def _numbers(self, linear: cp.Expression, constant: cp.Expression) -> Scaling:
+    def quadratic_core(self, tails: Tails) -> Core:
+        """Return the core's form for a quadratic program's objective, if the class is marked ``quadratic``."""
+        raise NotImplementedError
+
+    def _numbers(self, linear: cp.Expression, constant: cp.Expression) -> list[Any]:
+        numbers = self._present_numbers(linear, constant)
         if not any(part.parameters() for part in (constant, *self.args[1:])):
-            return scaling(self.loss, self.delta, linear, constant)
+            return numbers
         # CVXPY compiles a problem once, so the numbers become a Parameter that follows the user's.
-        size = SCALARS + (len(Scaling._fields) - SCALARS) * linear.size
-        packed = cp.CallbackParam(partial(self._packed_numbers, linear, constant), size)
-        vectors = (packed[start : start + linear.size] for start in range(SCALARS, size, linear.size))
-        return Scaling(*(packed[index] for index in range(SCALARS)), *vectors)
+        ends = np.cumsum([np.size(number) for number in numbers]).tolist()
+        packed = cp.CallbackParam(partial(self._packed_numbers, linear, constant), ends[-1])
+        return [
+            packed[end - number.size : end] if np.ndim(number) else packed[end - 1]
+            for number, end in zip(numbers, ends, strict=True)
+        ]
+
+    def _present_numbers(self, linear: cp.Expression, constant: cp.Expression) -> list[Any]:
+        tails, sizes = scaling(self.loss, self.delta, linear, constant)
+        return [*tails, *self.core_numbers(sizes)]
 
     def _packed_numbers(self, linear: cp.Expression, constant: cp.Expression) -> Array:
-        return np.hstack(scaling(self.loss, self.delta, linear, constant))
+        return np.hstack(self._present_numbers(linear, constant))
 
 
 def below_product(v: cp.Expression, first: cp.Expression, second: cp.Expression | float) -> cp.Constraint:

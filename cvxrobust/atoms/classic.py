@@ -1,15 +1,18 @@
 """The atoms of the Huber, l1, dead-zone and quantile losses."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import cvxpy as cp
 
-from cvxrobust._cvxpy.extension import ConeForm
-from cvxrobust.atoms.base import LossAtom, below_product
-from cvxrobust.atoms.scaling import Scaling
+from cvxrobust._cvxpy.extension import objective_square
+from cvxrobust.atoms.base import Core, LossAtom, below_product
+from cvxrobust.atoms.scaling import Sizes, Tails
 from cvxrobust.losses import L1, DeadZone, Huber, Quantile
 
 
 class HuberAtom(LossAtom):
-    """The atom behind `huber`."""
+    """The atom behind `huber`: one second-order cone for each entry."""
 
     cones = (cp.SOC,)
 
@@ -17,9 +20,26 @@ class HuberAtom(LossAtom):
     def loss(self) -> Huber:
         return Huber(self.delta)
 
-    def core_form(self, v: cp.Variable, numbers: Scaling) -> ConeForm:
-        square = cp.Variable(v.size)
-        return numbers.core_unit_squared * square, [below_product(v, square, 1.0)]
+    def core_numbers(self, sizes: Sizes) -> tuple[float, ...]:
+        # The loss goes as the square of the data's units. Small variables keep a solver from stopping early where
+        # it is tiny, and large rows keep the multipliers moderate where it is huge.
+        variable, row = min(sizes.typical, 1.0) ** 1.5, max(sizes.typical, 1.0)
+        return sizes.typical / sizes.unit / variable, sizes.typical**2 / variable, row / variable, row
+
+    def core_form(self, tails: Tails, numbers: Sequence[Any]) -> Core:
+        in_units, cost, stretch, row = numbers
+        v, square = cp.Variable(self.size), cp.Variable(self.size)
+        return Core(in_units * v, cost * square, [below_product(stretch * v, stretch * square, row)])
+
+
+class QuadraticHuberAtom(HuberAtom):
+    """Huber's loss as part of a quadratic objective. Cone solvers call its cones infeasible when it is huge."""
+
+    quadratic = True
+
+    def quadratic_core(self, tails: Tails) -> Core:
+        u = cp.Variable(self.size)
+        return Core(tails.per_unit * u, *objective_square(u))
 
 
 class DeadZoneAtom(LossAtom):
@@ -29,9 +49,13 @@ class DeadZoneAtom(LossAtom):
     def loss(self) -> DeadZone:
         return DeadZone(self.delta)
 
-    def core_form(self, v: cp.Variable, numbers: Scaling) -> ConeForm:
-        in_deltas = numbers.core_in_deltas * v
-        return cp.Constant(0.0), [in_deltas >= -1, in_deltas <= 1]
+    def core_numbers(self, sizes: Sizes) -> tuple[float, ...]:
+        return (sizes.unit / self.loss.delta,)
+
+    def core_form(self, tails: Tails, numbers: Sequence[Any]) -> Core:
+        u = cp.Variable(self.size)
+        in_deltas = numbers[0] * u
+        return Core(u, 0.0, [in_deltas >= -1, in_deltas <= 1])
 
 
 class L1Atom(LossAtom):

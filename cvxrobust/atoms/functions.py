@@ -6,11 +6,12 @@ import cvxpy as cp
 from numpy.typing import ArrayLike
 
 from cvxrobust.atoms.checks import checked_delta, checked_residual
-from cvxrobust.atoms.classic import DeadZoneAtom, HuberAtom, L1Atom, QuantileAtom
+from cvxrobust.atoms.classic import DeadZoneAtom, HuberAtom, L1Atom, QuadraticHuberAtom, QuantileAtom
 from cvxrobust.atoms.rsbn_forms import RSBNExpAtom, RSBNSocAtom
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Loss, Quantile, Squared
 
 _RSBN_FORMS = {"exp": RSBNExpAtom, "soc": RSBNSocAtom}
+_LARGEST_CONIC_HUBER_DELTA = 1e3
 
 
 def rsbn(
@@ -54,7 +55,10 @@ def huber(x: cp.Expression | ArrayLike, delta: float | cp.Expression) -> cp.Expr
     delta : float or Parameter
         The threshold, in the units of ``x``.
     """
-    return HuberAtom(checked_residual(x), checked_delta(delta))
+    threshold = checked_delta(delta)
+    # A quadratic objective goes to OSQP by default, which bears large units better than Clarabel and all else worse.
+    is_large = threshold.value is not None and threshold.value > _LARGEST_CONIC_HUBER_DELTA
+    return (QuadraticHuberAtom if is_large else HuberAtom)(checked_residual(x), threshold)
 
 
 def l1(x: cp.Expression | ArrayLike) -> cp.Expression:

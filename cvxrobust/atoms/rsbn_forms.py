@@ -1,20 +1,25 @@
 """The RSBN atom in its two cone forms, which differ in how they approximate the core, ``-log(cos(t))``."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy.special import zeta
 
-from cvxrobust._cvxpy.extension import ConeForm
-from cvxrobust.atoms.base import LossAtom, below_product
-from cvxrobust.atoms.scaling import Scaling
+from cvxrobust.atoms.base import Core, LossAtom, below_product
+from cvxrobust.atoms.scaling import Sizes, Tails
 from cvxrobust.losses import RSBN, Array
 
+LARGEST_EXP_DATA = 1e4  # in units of about delta; with more, interior-point methods stall on exponential cones
 
-class RSBNAtom(LossAtom):
-    """What the two forms of `rsbn` share."""
+
+class RSBNSocAtom(LossAtom):
+    """RSBN by a few second-order cones for each entry."""
+
+    cones: tuple[type, ...] = (cp.SOC,)
 
     def __init__(self, x: cp.Expression, delta: cp.Expression, alpha: float) -> None:
         self.alpha = alpha
@@ -27,40 +32,40 @@ class RSBNAtom(LossAtom):
     def loss(self) -> RSBN:
         return RSBN(self.delta, self.alpha)
 
+    def core_numbers(self, sizes: Sizes) -> tuple[float, ...]:
+        loss = self.loss
+        return sizes.typical / sizes.unit, (loss.lambda1 * sizes.typical / loss.edge) ** 2
 
-class RSBNExpAtom(RSBNAtom):
+    def core_form(self, tails: Tails, numbers: Sequence[Any]) -> Core:
+        in_units, factor = numbers  # t**2 = factor * v**2
+        v, square = cp.Variable(self.size), cp.Variable(self.size)
+        quadratic, weights, rates = rational_terms(self.alpha)
+        cost, constraints = quadratic * square, [below_product(v, square, 1.0)]
+        for weight, rate in zip(weights, rates, strict=True):
+            ratio = cp.Variable(self.size)
+            cost += weight * ratio
+            constraints.append(below_product(v, ratio, 1 - rate * factor * square))
+        return Core(in_units * v, factor * cost, constraints)
+
+
+class RSBNExpAtom(RSBNSocAtom):
     """RSBN by one second-order cone and two exponential cones for each entry."""
 
     cones = (cp.SOC, cp.ExpCone)
 
-    def core_form(self, v: cp.Variable, numbers: Scaling) -> ConeForm:
-        square = cp.Variable(v.size)
-        t_squared = RSBN(alpha=self.alpha).lambda1 ** 2 * numbers.core_in_deltas_squared * square
+    def core_form(self, tails: Tails, numbers: Sequence[Any]) -> Core:
+        if cp.norm_inf(tails.constant).value > LARGEST_EXP_DATA:
+            return super().core_form(tails, numbers)
+        in_units, factor = numbers
+        v, square = cp.Variable(self.size), cp.Variable(self.size)
+        t_squared = factor * square
         quadratic, weights, rates = logarithmic_terms()
         cost, constraints = quadratic * t_squared, [below_product(v, square, 1.0)]
         for weight, rate in zip(weights, rates, strict=True):
-            logarithm = cp.Variable(v.size)
+            logarithm = cp.Variable(self.size)
             cost -= weight * logarithm
-            constraints.append(cp.ExpCone(logarithm, np.ones(v.size), 1 - rate * t_squared))
-        return cost, constraints
-
-
-class RSBNSocAtom(RSBNAtom):
-    """RSBN by a few second-order cones for each entry."""
-
-    cones = (cp.SOC,)
-
-    def core_form(self, v: cp.Variable, numbers: Scaling) -> ConeForm:
-        square = cp.Variable(v.size)
-        lambda1 = RSBN(alpha=self.alpha).lambda1
-        factor = lambda1**2 * numbers.core_in_deltas_squared
-        quadratic, weights, rates = rational_terms(self.alpha)
-        cost, constraints = quadratic * square, [below_product(v, square, 1.0)]
-        for weight, rate in zip(weights, rates, strict=True):
-            ratio = cp.Variable(v.size)
-            cost += weight * ratio
-            constraints.append(below_product(v, ratio, 1 - rate * factor * square))
-        return factor * cost, constraints
+            constraints.append(cp.ExpCone(logarithm, np.ones(self.size), 1 - rate * t_squared))
+        return Core(in_units * v, cost, constraints)
 
 
 def logarithmic_terms() -> tuple[float, Array, Array]:

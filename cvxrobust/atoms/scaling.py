@@ -12,65 +12,59 @@ from cvxrobust.atoms.outliers import gross_outliers
 from cvxrobust.losses import Array, Loss
 
 
-class Scaling(NamedTuple):
-    """Every number that depends on the data or on ``delta``, ready to multiply a variable, as DPP requires.
+class Sizes(NamedTuple):
+    """The magnitudes on which a core's form may depend, all in the residual's own units."""
 
-    The residual is ``shift + core_unit * v + unit * (above - below)``. Each field is a number, a vector with an entry
-    for each residual or, where the atom has Parameters, an expression that stands for one.
+    unit: float  # of the equation that splits the residual, and of the tails' variables
+    typical: float  # a guess at a residual within the core
+
+
+class Tails(NamedTuple):
+    """The numbers of the form ``x = shift + u + unit * (above - below)``, ready to multiply a variable.
+
+    Each is a number, a vector with an entry for each residual or, in an atom with Parameters, a stand-in for one.
     """
 
-    per_unit: Any  # 1 / unit
-    core_in_units: Any  # core_unit / unit
-    core_in_deltas: Any  # core_unit / delta
-    core_in_deltas_squared: Any
-    core_unit_squared: Any
-    above_cost: Any
-    below_cost: Any
+    per_unit: Any
     constant: Any  # the constant term less the shift, in units
     shifted_cost: Any  # the loss that the shift accounts for
-    above_factor: Any  # the tail's bound is factor * above + room >= 0
+    above_cost: Any
+    below_cost: Any
+    above_factor: Any  # a tail's bound is factor * above + room >= 0
     above_room: Any
     below_factor: Any
     below_room: Any
 
 
-SCALARS = Scaling._fields.index("constant")
-
-
-def scaling(loss: Loss, delta: float | None, linear: cp.Expression, constant: cp.Expression) -> Scaling:
+def scaling(loss: Loss, delta: float | None, linear: cp.Expression, constant: cp.Expression) -> tuple[Tails, Sizes]:
     """Return the numbers for the present value of the residual ``linear + constant``, a vector."""
     values = dense(constant.value)
     check_finite([values])  # a Parameter may have been given its value after the atom was built
     low, high = slopes = loss.psi(np.array([-np.inf, np.inf]))
     centre = np.median(values)
-    outliers = gross_outliers(linear, values, delta or 0.0, slopes)
-    bulk = np.where(outliers, centre, values)
+    bulk = np.where(gross_outliers(linear, values, delta or 0.0, slopes), centre, values)
     shift = values - bulk
-    core_unit = _typical_size(bulk - centre, delta)
+    typical = _typical_size(bulk - centre, delta)
     # This unit gives the primal and the dual variables the same size, since solvers have one tolerance for both.
-    unit = math.sqrt(core_unit / max(high, -low))
-    in_deltas = core_unit / (delta or core_unit)
-    return Scaling(
+    unit = math.sqrt(typical / max(high, -low))
+    tails = Tails(
         1 / unit,
-        core_unit / unit,
-        in_deltas,
-        in_deltas**2,
-        core_unit**2,
-        high * unit,
-        -low * unit,
         bulk / unit,
         np.maximum(high * shift, low * shift),
+        high * unit,
+        -low * unit,
         *_bound(np.maximum(shift, 0) / unit),
         *_bound(np.maximum(-shift, 0) / unit),
     )
+    return tails, Sizes(unit, typical)
 
 
 def _typical_size(deviations: Array, delta: float | None) -> float:
-    """Guess the size of the residuals in the core. The floors keep rounding noise in the data from setting it."""
     size = float(np.mean(np.abs(deviations)))
-    if delta is None:
-        return max(size, 1e-8) if size else 1.0
-    return min(delta, max(size, 1e-3 * min(delta, 1.0))) if size else delta
+    if size == 0:
+        return delta or 1.0
+    # The floors keep rounding noise in a nearly constant term from setting the units.
+    return max(size, 1e-8) if delta is None else min(delta, max(size, 1e-3 * min(delta, 1.0)))
 
 
 def _bound(room: Array) -> tuple[Array, Array]:
