@@ -150,6 +150,9 @@ class Job:
         reference = self.reference
         if isinstance(reference, str):
             return replace(answer, optimality=None, reason=f"{reference} The answer has no measure of optimality.")
+        if reference.status == cp.INFEASIBLE and answer.status == cp.OPTIMAL and self._is_feasible(answer):
+            reason = "Newton's method found the problem infeasible, though this answer meets the constraints."
+            return replace(answer, status=cp.OPTIMAL_INACCURATE, optimality=None, reason=reason)
         if reference.status in NO_ANSWER:
             # The certificate that a solver gives for the same finding is worth keeping.
             duals = answer.duals if answer.status == reference.status else {}
@@ -165,6 +168,10 @@ class Job:
             return replace(answer, optimality=optimality)
         status = cp.OPTIMAL if optimality <= OPTIMALITY_LIMIT else cp.OPTIMAL_INACCURATE
         return replace(answer, status=status, optimality=optimality)
+
+    def _is_feasible(self, answer: Answer) -> bool:
+        x = self.need_folded().unknowns(answer.values)
+        return Yardstick(self.need_folded(), x).violation(x) <= OPTIMALITY_LIMIT**2
 
     def _start(self) -> Array | None:
         return self.need_folded().last_answer if self._warm else None

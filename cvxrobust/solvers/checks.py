@@ -18,8 +18,14 @@ class NotConvexError(cp.error.DCPError, ValueError):
 def check_convex(objective: Node, constraints: list[Node]) -> None:
     """Raise unless the expression to minimise and the constraints follow CVXPY's rules."""
     if not objective.is_convex():
-        term = _shortened(_culprit(objective))
-        raise NotConvexError(f"The term {term} is not convex by CVXPY's rules (DCP), so it cannot be minimised.")
+        term = _culprit(objective)
+        # A NaN has no sign, so CVXPY takes a sum with such a weight for one of unknown curvature.
+        for constant in term.constants():
+            check_finite("A vector of weights or another constant in the objective", constant.value)
+        raise NotConvexError(
+            f"The term {_shortened(term)} is not convex by CVXPY's rules (DCP), so it cannot be minimised. "
+            "The weights of a convex term must be nonnegative, and declared so if they are Parameters."
+        )
     for constraint in constraints:
         if not constraint.is_dcp():
             raise NotConvexError(f"The constraint {_shortened(constraint)} is not convex by CVXPY's rules (DCP).")
@@ -28,6 +34,8 @@ def check_convex(objective: Node, constraints: list[Node]) -> None:
 def _culprit(node: Node) -> Node:
     if nodes.kind(node) == "add":
         return _culprit(next(arg for arg in node.args if not arg.is_convex()))
+    if nodes.kind(node) == "negate" and nodes.kind(node.args[0]) == "add":
+        return _culprit(next(-arg for arg in node.args[0].args if not arg.is_concave()))
     return node
 
 
