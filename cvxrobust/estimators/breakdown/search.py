@@ -22,21 +22,24 @@ from cvxrobust.solvers.minimize import minimize
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource, Term
 
-STARTS = 500
+STARTS, SAMPLE_STARTS = 500, 1_000  # on all the rows, and on a sample of them
+START_WORK = 20_000_000_000  # the most multiplications in the first heat, which binds from about 70 columns
 SAMPLE_ROWS = 1_000
 EXACT_FIT_WIDTH = 300  # beyond it, a set of as many rows as columns is neither clean nor cheap
 SURVIVORS = (120, 40, 12)  # of each heat
 EARLY_ROWS = 300
 BATCH_ENTRIES = 100_000  # which stay in the processor's cache
 TOLERANCE = 1e-7
+TIE = 1e-6
 
 
 class Field(NamedTuple):
-    """The rows of a race, its starts, and fewer rows for its early heats if they will do."""
+    """The rows of a race, its starts, fewer rows for its early heats if they will do, and its least outlying rows."""
 
     frame: Frame
     starts: Array
     early: Rows | None
+    central: Array
 
 
 class NoStart(Exception):
@@ -46,7 +49,7 @@ class NoStart(Exception):
 def search(problem: Problem, rng: np.random.Generator, *, wide: bool, max_iter: int) -> Batch:
     """Return the lowest candidate found. If the rows are ``wide``, only the rest makes a fit to them meaningful."""
     samples, whole = _samples(problem.rows)
-    batch = _search_sample(replace(problem, rows=samples[0]), rng, wide, max_iter)
+    batch = _search_sample(replace(problem, rows=samples[0]), STARTS if whole else SAMPLE_STARTS, rng, wide, max_iter)
     for smaller, larger in zip(samples, [*samples[1:], problem.rows], strict=True):
         batch = batch.best(1) if whole else _rivals(smaller, batch, larger.count)
         stage = replace(problem, rows=larger)
@@ -81,7 +84,7 @@ def _rivals(rows: Rows, batch: Batch, next_count: int) -> Batch:
     return batch.take(kept[:4])
 
 
-def _search_sample(problem: Problem, rng: np.random.Generator, wide: bool, max_iter: int) -> Batch:
+def _search_sample(problem: Problem, count: int, rng: np.random.Generator, wide: bool, max_iter: int) -> Batch:
     rows, rest = problem.rows, problem.rest
     assert isinstance(rows, Rows)
     if wide or rows.width > EXACT_FIT_WIDTH:
@@ -91,9 +94,10 @@ def _search_sample(problem: Problem, rng: np.random.Generator, wide: bool, max_i
         return _final(problem, _heats(problem, starts), max_iter)
     frame = Frame.of(rows)
     problem = replace(problem, rows=frame.rows)
-    starts, singular = _exact_fits(frame, rng, STARTS)
+    starts, singular = _exact_fits(frame, rng, min(count, max(START_WORK // (rows.count * rows.width**2), 50)))
     levels = Levels.of(frame) if singular else None
-    field, criterion = Field(frame, starts, None if singular else frame.thinned(EARLY_ROWS)), problem.criterion
+    field = Field(frame, starts, None if singular else frame.thinned(EARLY_ROWS), frame.central(rng))
+    criterion = problem.criterion
     assert isinstance(criterion, MScale)
     # The S-estimate is a start for the other criteria, and the free fit for one under a rest.
     stages = [Problem(frame.rows, MScale(criterion.target, criterion.normal_scale))]
@@ -122,17 +126,18 @@ def _parts(items: Array, rows: RowSource, entries: int = BATCH_ENTRIES) -> list[
 
 
 def _race(problem: Problem, field: Field, seeded: Array, rng: np.random.Generator, max_iter: int) -> Batch:
-    """Race the starts, then fits to the rows that the leader rejects. The ``seeded`` go straight to the final."""
-    frame, starts, early = field
+    """Race the starts, then fits to rows that may be cleaner. The ``seeded`` go straight to the final."""
+    frame, starts, early, central = field
     rest = problem.rest
     if rest is not None:
-        starts = np.vstack([_padded(_spread(problem, starts), rest), subset_fits(frame.rows, rest, rng, 8)])
+        starts = np.vstack([_padded(_spread(problem, starts[:STARTS]), rest), subset_fits(frame.rows, rest, rng, 8)])
     batch = _heats(problem, starts, early)
     # If a cluster of outliers has captured the leader, the rows that it fits worst are clean.
     distances = np.abs(passes.residuals(frame.rows, batch.x[:1])[0])
     rejected = distances >= weighted_median(distances, frame.rows.weights)
-    others = _exact_fits(frame, rng, 30 if rest is None else 10, rejected)[0]
-    others = np.vstack([frame.fit(np.array([rejected, np.ones_like(rejected)])), others])
+    masks = np.array([rejected, central])
+    draws = [_exact_fits(frame, rng, 20 if rest is None else 5, mask)[0] for mask in masks]
+    others = np.vstack([frame.fit(masks), *draws])
     batch = batch.join(descend(problem, _first_heat(problem, _padded(others, rest)).best(3), 2).best(2))
     if len(seeded):
         batch = batch.join(_first_heat(problem, _padded(seeded, rest)))
@@ -161,7 +166,7 @@ def _heats(problem: Problem, starts: Array, early: Rows | None = None) -> Batch:
     """Return the starts that survive the heats, the best first. The first two heats may be on the ``early`` rows."""
     if problem.rest is not None:
         return descend(problem, _first_heat(problem, starts).best(20), 2).best(5)
-    second, third, last = (max(count * len(starts) // STARTS, 3) for count in SURVIVORS)
+    second, third, last = SURVIVORS
     first = problem if early is None else replace(problem, rows=early)
     batch = descend(first, _first_heat(first, starts).best(second), 1).best(third)
     return descend(problem, batch if early is None else problem.judge(batch.x, rough=True), 2).best(last)
@@ -177,20 +182,22 @@ def _final(problem: Problem, batch: Batch, max_iter: int) -> Batch:
 
 
 def _shift_levels(problem: Problem, levels: Levels, batch: Batch, max_iter: int) -> Batch:
-    """Add to the batch what its best candidates become when their levels are shifted for as long as that pays."""
-    leaders = batch.best(3 if problem.rest is None else 1)
-    for i in range(len(leaders.x)):
-        best = leaders.take([i])
-        for _ in range(len(levels.members) + 2):
-            moves = levels.moves(best.x[0, : problem.rows.width], best.cutoffs[0, -1])
-            starts = best.x + _padded(moves if problem.rest is None else moves[:8], problem.rest)
-            moved = _first_heat(problem, starts)
-            # The first move settles ties, so it wins them.
-            ends = _final(problem, moved.take([0]).join(descend(problem, moved, 2).best(4)), max_iter)
-            ends.objective[1:] += 1e-6 * ends.value[1:]
-            gain = (best.objective[0] - ends.objective.min()) / best.value[0]
-            best = ends.best(1) if gain > -1e-6 else best
-            if gain < 1e-6:
-                break
-        batch = best.join(batch.take(np.flatnonzero(batch.objective != leaders.objective[i])))
-    return batch
+    """Return what the best distinct candidates become when their levels are shifted for as long as that pays."""
+    batch = batch.best(len(batch.x))
+    distinct = np.flatnonzero(np.diff(batch.objective, prepend=-np.inf) > 1e-4 * batch.value)
+    leaders = distinct[: 3 if problem.rest is None else 2]
+    return functools.reduce(Batch.join, (_shifted(problem, levels, batch.take([i]), max_iter) for i in leaders))
+
+
+def _shifted(problem: Problem, levels: Levels, best: Batch, max_iter: int) -> Batch:
+    for _ in range(len(levels.members) + 2):
+        moves = levels.moves(best.x[0, : problem.rows.width], best.cutoffs[0, -1])
+        moved = _first_heat(problem, best.x + _padded(moves if problem.rest is None else moves[:8], problem.rest))
+        ends = _final(problem, moved.take([0]).join(descend(problem, moved, 2).best(4)), max_iter)
+        # The first move settles ties, so it wins them.
+        gains = (best.objective - ends.objective) / best.value
+        winner = 0 if gains[0] > gains.max() - TIE else int(gains.argmax())
+        best = ends.take([winner]) if gains[winner] > -TIE else best
+        if gains[winner] < TIE and (winner == 0 or gains[winner] < 0):
+            break
+    return best

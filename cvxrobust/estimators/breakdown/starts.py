@@ -14,6 +14,7 @@ from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows
 
 FAR = 1e4  # a row this many typical entries long is shrunk, lest it hide the others in rounding
+DIRECTIONS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,8 @@ class Frame:
     rows : Sample
     Z, y : ndarray
         The rows and responses in that basis. A far row is shrunk with its response, which changes no exact fit.
+    misfit : ndarray
+        The least-squares residuals, of unit length: the direction that the response adds to the basis.
     basis : ndarray
         The unknowns are ``basis @ z``.
     """
@@ -32,6 +35,7 @@ class Frame:
     rows: Sample
     Z: Array
     y: Array
+    misfit: Array
     basis: Array
 
     @classmethod
@@ -50,12 +54,13 @@ class Frame:
         kept = singular > 1e-11 * singular[0]
         basis = right[kept].T / singular[kept]
         Z, z_y = balanced @ basis, np.clip(y * shrink, -1e100, 1e100)
-        misfit = (z_y - Z @ (Z.T @ (weights * z_y))) ** 2
+        misfit = z_y - Z @ (Z.T @ (weights * z_y))
+        misfit /= max(np.sqrt(weights @ misfit**2), 1e-300)
         # The leverage of a row with its response is the same in every basis. Rounding it keeps ties as they stand.
-        leverage = squared_norms(Z, 1) + misfit / max(weights @ misfit, 1e-300)
+        leverage = squared_norms(Z, 1) + misfit**2
         order = np.argsort(leverage.astype(np.float32), kind="stable")
         sample = Sample(X[order], y[order], None if weights.min() == 1 else weights[order])
-        return cls(sample, Z[order], z_y[order], basis / sizes[:, None])
+        return cls(sample, Z[order], z_y[order], misfit[order], basis / sizes[:, None])
 
     def thinned(self, least: int) -> Sample | None:
         """Return every so many rows, which in this order have all degrees of leverage, if at least ``least`` remain."""
@@ -65,6 +70,24 @@ class Frame:
             return None
         few = rows.take(np.arange(stride // 2, rows.count, stride))
         return Sample(few.X, few.y, few.weights)
+
+    def central(self, rng: np.random.Generator) -> Array:
+        """Return which half of the rows stands out least in the directions in which the rows are most skewed.
+
+        A cluster of outliers skews the direction in which it lies, even if it is too large to have much leverage.
+        """
+        points, weights = np.column_stack([self.Z, self.misfit]), self.rows.weigh(np.ones(self.rows.count))
+        points -= weights @ points / weights.sum()
+        projections = points[rng.choice(len(points), DIRECTIONS, p=weights / weights.sum())] @ points.T
+        for _ in range(8):
+            directions = (projections**2 * weights) @ points
+            directions /= np.maximum(np.abs(directions).max(axis=1, keepdims=True), 1e-300)
+            projections = directions @ points.T
+        middle = len(points) // 2
+        deviations = np.abs(projections - np.partition(projections, middle)[:, middle, None])
+        spreads = np.maximum(np.partition(deviations, middle)[:, middle], 1e-6 * deviations.max(axis=1) + 1e-300)
+        outlyingness = ((deviations / spreads[:, None]) ** 2).sum(axis=0)
+        return outlyingness <= weighted_median(outlyingness, self.rows.weights)
 
     def exact_fits(self, rng: np.random.Generator, count: int, favoured: Array | None = None) -> tuple[Array, bool]:
         """Return the fits through ``count`` random sets of independent rows, and whether any draw was singular.
