@@ -6,9 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from cvxrobust.losses import Array, Hinge, Loss, PiecewiseLinear
+from cvxrobust.losses import Array, Hinge, Loss, PiecewiseLinear, Squared, biweight
 
 Function = Callable[[Array], Array]
+
+BIWEIGHT_CUTOFF = 4.685061  # in scales: 95% efficient under normal noise
+
+
+class Unavailable(ValueError):
+    """No valid answer can be given for this fit. The message says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +45,7 @@ class EstimatingEquation:
     psi, psi_prime : callable
         Any positive multiple of the score, and its derivative with respect to the residual.
     weight : callable
-        The robustness weight ``psi(r) / r``, scaled so that it is 1 at zero.
+        A row's weight in the robust R², which is 1 at zero: ``psi(r) / r`` if ``psi`` redescends.
     scale : float
         The residuals' scale. If it is zero, the functions are not called.
     kinks : tuple of Hinge
@@ -61,15 +67,11 @@ class EstimatingEquation:
     @classmethod
     def of_loss(cls, loss: Loss, scale: float) -> "EstimatingEquation":
         """Return the equation of a convex loss whose delta is known."""
-        if isinstance(loss, PiecewiseLinear):
-            return cls(loss.psi, loss.psi_prime, partial(_capped_weight, scale), scale, tuple(loss.kinks))
-        return cls(loss.psi, loss.psi_prime, partial(_smooth_weight, loss), scale)
+        kinks = tuple(loss.kinks) if isinstance(loss, PiecewiseLinear) else ()
+        # A convex loss's own weights fall only as 1 / r, so that one gross error would swamp a weighted sum of squares.
+        weight = np.ones_like if isinstance(loss, Squared) else partial(_biweight, BIWEIGHT_CUTOFF * scale)
+        return cls(loss.psi, loss.psi_prime, weight, scale, kinks)
 
 
-def _smooth_weight(loss: Loss, r: Array) -> Array:
-    return np.divide(loss.psi(r), r * loss.psi_prime(0.0), out=np.ones_like(r), where=r != 0)
-
-
-def _capped_weight(scale: float, r: Array) -> Array:
-    # psi(r) / r is infinite at a kink, so residuals within one scale share the full weight.
-    return scale / np.maximum(np.abs(r), scale)
+def _biweight(cutoff: float, r: Array) -> Array:
+    return biweight.weight(r / cutoff) / 3

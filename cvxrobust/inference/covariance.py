@@ -1,0 +1,184 @@
+"""The covariance of the coefficients when the rows are independent. Everything here is a sum over blocks of rows."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from cvxrobust.inference.equation import ScaleEquation, Unavailable
+from cvxrobust.inference.fit import Fitted
+from cvxrobust.inference.frame import FULL_LEVERAGE, Frame, inverse_root, signed_gram
+from cvxrobust.inference.scores import FEWEST_NEAR_KINK, Scores, density_df
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import Matrix, gram
+from cvxrobust.solvers.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance ``root @ root.T``. The root keeps the digits that the product would lose.
+
+    Attributes
+    ----------
+    root : ndarray of shape (coefficients, any)
+    df : ndarray
+        For each coefficient, the degrees of freedom of its t distribution.
+    method : str
+        How it was found, in words.
+    rank : float
+        The number of free coefficients, or NaN.
+    unknown : ndarray of bool
+        The coefficients for which it is not valid.
+    blocks : float
+        If it is a sum over few independent blocks, about their number less one. This limits a joint test.
+    objection : str, optional
+        Why it supports no test or interval.
+    """
+
+    root: Array
+    df: Array
+    method: str
+    rank: float
+    unknown: Array
+    blocks: float = np.inf
+    objection: str | None = None
+
+    @classmethod
+    def of(cls, root: Array, df: float | Array, method: str, rank: float, blocks: float = np.inf) -> "Covariance":
+        """Return a covariance that is valid for every coefficient."""
+        return cls(root, np.full(len(root), df), method, rank, np.zeros(len(root), dtype=bool), blocks)
+
+
+class Block:
+    """Each row's part in a sandwich.
+
+    Attributes
+    ----------
+    Z : matrix
+        The rows in the frame's coordinates.
+    weights, own : ndarray
+        The weight of each row, and of one of its observations.
+    leverage : ndarray
+        The least-squares leverage of one observation.
+    """
+
+    def __init__(self, scores: Scores, frame: Frame, rows: Rows):
+        self.scores, self.Z, self.residuals = scores, frame.columns(rows), rows.residuals(scores.x)
+        self.weights, self.own = scores.weighting.of(rows)
+        self.leverage = np.minimum(self.own * frame.leverages(self.Z), 1.0) * (self.weights > 0)
+        # These residuals were set by the fit, so the other rows must speak for their noise.
+        self.silent = (self.leverage > FULL_LEVERAGE) | scores.on_kink(self.residuals)
+        self.psi = np.where(self.silent, 0.0, scores.equation.psi(self.residuals))
+
+    def bread(self) -> Matrix:
+        """Return the derivative of the estimating equation.
+
+        A row that pulls the fit towards itself says little of the slope, and is given the mean slope to that extent.
+        This keeps the matrix invertible for a rare level whose rows all lie in the loss's linear tails.
+        """
+        slopes = self.scores.slopes(self.residuals)
+        return signed_gram(self.Z, self.weights * (slopes + self.leverage * (self.scores.slope - slopes)))
+
+    def left_out_psi(self) -> Array:
+        """Return about the score that each row would have if it were left out of the fit, as HC3 does."""
+        return self.psi if self.scores.equation.kinks else self.psi / np.where(self.silent, 1.0, 1 - self.leverage)
+
+    def silent_meat(self) -> Matrix:
+        """Return the variance that the rows without a score of their own add to the estimating equation."""
+        silent = np.flatnonzero(self.silent)
+        return gram(self.Z[silent], (self.weights * self.own)[silent] * self.scores.variance)
+
+
+def sandwich_root(frame: Frame, bread: Array, meat: Array) -> Array:
+    """Return a root of ``inv(bread) @ meat @ inv(bread)``, carried from the free directions to the coefficients."""
+    half = inverse_root(bread)
+    if half is None:
+        raise Unavailable("the objective is not curved in every direction at this fit. Try cov='bootstrap'.")
+    values, vectors = linalg.eigh(meat)
+    return frame.matrix @ (half @ (half.T @ (vectors * np.sqrt(np.maximum(values, 0)))))
+
+
+def classical(fit: Fitted, frame: Frame) -> Covariance:
+    """Return the covariance for noise that is alike in every row, with Huber's correction, as in MASS::rlm."""
+    scores = Scores.of(fit, frame.rank)
+    correction = 1 + frame.rank * scores.slope_variance / (fit.weighting.count * scores.slope**2)
+    meat = identity = np.eye(frame.rank)
+    if not fit.weighting.repeated:
+        meat = frame.reduced(fit.rows.reduce(partial(_squared_weights_gram, scores, frame)))
+    root = sandwich_root(frame, identity, meat) * (np.sqrt(scores.variance) * correction / scores.slope)
+    return Covariance.of(root, scores.df, "classical", frame.rank)
+
+
+def _squared_weights_gram(scores: Scores, frame: Frame, rows: Rows) -> Matrix:
+    return gram(frame.columns(rows), scores.weighting.of(rows)[0] ** 2)
+
+
+def sandwich(fit: Fitted, frame: Frame) -> Covariance:
+    """Return the covariance for independent noise whose size may differ from row to row."""
+    if fit.equation.scale_equation is not None and (found := _with_scale(fit, frame, fit.equation.scale_equation)):
+        return found
+    scores = Scores.of(fit, frame.rank)
+    bread, meat = map(frame.reduced, fit.rows.reduce(partial(_sandwich_sums, scores, frame)))
+    root = sandwich_root(frame, bread, meat)
+    return Covariance.of(root, sandwich_df(fit, frame, scores, bread), "sandwich", frame.rank)
+
+
+def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Array:
+    """Return each coefficient's degrees of freedom.
+
+    With a kinked loss, a coefficient's error rests on those residuals near a kink that bear on it, which may be few.
+    """
+    df = np.full(len(fit.x), scores.df)
+    if scores.equation.kinks:
+        moves = np.flatnonzero(frame.lengths)
+        influence = frame.free @ np.linalg.solve(bread / scores.slope, frame.matrix[moves].T / frame.lengths[moves])
+        total, squares = fit.rows.reduce(partial(_density_shares, scores, frame, influence))
+        near = np.divide(total**2, squares, out=np.zeros(len(moves)), where=squares > 0)
+        df[moves] = density_df(fit.weighting.count - frame.rank, np.maximum(near, FEWEST_NEAR_KINK))
+    return df
+
+
+def _density_shares(scores: Scores, frame: Frame, influence: Array, rows: Rows) -> tuple[Array, Array]:
+    slopes = scores.slopes(rows.residuals(scores.x)) / scores.slope
+    near = rows.take(np.flatnonzero(slopes))
+    weights, own = scores.weighting.of(near)
+    shares = slopes[slopes > 0, None] * (frame.columns(near) @ influence) ** 2
+    return weights @ shares, (weights * own) @ shares**2
+
+
+def _sandwich_sums(scores: Scores, frame: Frame, rows: Rows) -> tuple[Matrix, Matrix]:
+    block = Block(scores, frame, rows)
+    # At a quantile the score's variance is known, which is better than any estimate.
+    known = block.silent | (len(scores.equation.kinks) == 1)
+    squares = np.where(known, scores.variance, block.left_out_psi() ** 2)
+    return block.bread(), gram(block.Z, block.weights * block.own * squares)
+
+
+def _with_scale(fit: Fitted, frame: Frame, scale: ScaleEquation) -> Covariance | None:
+    """Return lmrob's sandwich, or None where it is not positive definite, as can happen in a small sample.
+
+    A row moves the coefficients by ``inv(bread) @ (psi * z - pull * (chi - target))``: directly, and through the
+    scale. Here ``pull`` is the ratio of the two equations' derivatives with respect to the scale.
+    """
+    scores = Scores(fit.x, fit.equation, fit.weighting, fit.zero)
+    bread, meat, pull, cross, (slope, spread) = fit.rows.reduce(partial(_scale_sums, scores, scale, frame))
+    if not slope > 0:
+        return None
+    pull, cross = frame.free.T @ pull / slope, frame.free.T @ cross
+    bread = frame.reduced(bread)
+    meat = frame.reduced(meat) - np.outer(pull, cross) - np.outer(cross, pull) + spread * np.outer(pull, pull)
+    values = linalg.eigvalsh(meat)
+    if inverse_root(bread) is None or values[0] < -1e-10 * values[-1]:
+        return None
+    method = "sandwich, with the scale's equation"
+    return Covariance.of(sandwich_root(frame, bread, meat), fit.weighting.count - frame.rank, method, frame.rank)
+
+
+def _scale_sums(scores: Scores, scale: ScaleEquation, frame: Frame, rows: Rows) -> tuple[Matrix, ...]:
+    Z, r, first = frame.columns(rows), rows.residuals(scores.x), rows.residuals(scale.x)
+    weights, own = scores.weighting.of(rows)
+    psi, slopes, chi = scores.equation.psi(r), weights * scores.equation.psi_prime(r), scale.chi(first)
+    squared = weights * own
+    totals = np.array([weights @ (scale.chi_prime(first) * first), squared @ (chi**2 - scale.target**2)])
+    return signed_gram(Z, slopes), gram(Z, squared * psi**2), Z.T @ (slopes * r), Z.T @ (squared * psi * chi), totals

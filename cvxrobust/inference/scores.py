@@ -1,0 +1,148 @@
+"""The slope and the spread of the score ``psi``, from which every covariance formula is made.
+
+A kinked loss has no second derivative at the residuals. Its mean slope is the noise's density at the kinks, which is
+estimated from the residuals nearby (Powell's method), with a triangular kernel. Its window holds half the share of
+the rows that Hall and Sheather advise: theirs blurs the density of rows with little noise, and so inflates the errors.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from cvxrobust.inference.equation import EstimatingEquation, Unavailable
+from cvxrobust.inference.fit import Fitted, Weighting
+from cvxrobust.losses import Array
+from cvxrobust.solvers.rows import Rows
+
+# Distances from a kink are counted on a logarithmic grid, so that their quantiles come from sums over blocks.
+OCTAVES, BINS_PER_OCTAVE = 32, 16
+BINS = 2 * OCTAVES * BINS_PER_OCTAVE
+FEWEST_NEAR_KINK = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The score function of a fit, and its averages over the rows.
+
+    Attributes
+    ----------
+    slope, slope_variance : float
+        The mean and the variance of ``psi_prime``.
+    variance : float
+        The variance of ``psi``, allowing for the fitted coefficients.
+    df : float
+        The degrees of freedom of a standard error.
+    bandwidth : float
+        For a kinked loss, the half-width of the window about a kink.
+    """
+
+    x: Array
+    equation: EstimatingEquation
+    weighting: Weighting
+    zero: float
+    slope: float = np.nan
+    slope_variance: float = 0.0
+    variance: float = np.nan
+    df: float = np.nan
+    bandwidth: float = np.nan
+
+    @classmethod
+    def of(cls, fit: Fitted, rank: int) -> "Scores":
+        """Average over the rows of a fit that has ``rank`` free coefficients."""
+        scores = cls(fit.x, fit.equation, fit.weighting, fit.zero)
+        scores = _kinked(scores, fit, rank) if fit.equation.kinks else _smooth(scores, fit, rank)
+        if not scores.variance > 0:
+            raise Unavailable("the loss is flat at every residual, so the data do not determine the coefficients.")
+        return scores
+
+    def on_kink(self, r: Array) -> Array:
+        """Return which residuals lie on a kink, where the fit put them, and so say nothing of the noise."""
+        found = np.zeros(len(r), dtype=bool)
+        for kink in self.equation.kinks:
+            found |= np.abs(r - kink.position) <= self.zero
+        return found
+
+    def slopes(self, r: Array) -> Array:
+        """Return ``psi_prime``, with each jump of ``psi`` spread over the window."""
+        if not self.equation.kinks:
+            return self.equation.psi_prime(r)
+        return np.sum([(k.high - k.low) * _kernel(r - k.position, self.bandwidth) for k in self.equation.kinks], axis=0)
+
+
+def density_df(df: Any, near: Any) -> Any:
+    """Return ``df``, lowered for the noise of a density that rests on ``near`` residuals."""
+    # The density's relative variance is 1 / near, and a standard error's is 1 / (2 df).
+    return 1 / (1 / df + 2 / near)
+
+
+def _kernel(distances: Array, bandwidth: float) -> Array:
+    return np.maximum(bandwidth - np.abs(distances), 0.0) / bandwidth**2
+
+
+def _smooth(scores: Scores, fit: Fitted, rank: int) -> Scores:
+    count = fit.weighting.count
+    squares, slopes, squared_slopes = fit.rows.reduce(partial(_smooth_sums, scores))
+    if not slopes > 0:
+        raise Unavailable("too few residuals lie where the loss is curved. Use a larger delta, or cov='bootstrap'.")
+    return replace(
+        scores,
+        slope=slopes / count,
+        slope_variance=max(squared_slopes - slopes**2 / count, 0.0) / (count - 1),
+        variance=squares / (count - rank),
+        df=count - rank,
+    )
+
+
+def _smooth_sums(scores: Scores, block: Rows) -> Array:
+    r, weights = block.residuals(scores.x), scores.weighting.of(block)[0]
+    slopes = scores.equation.psi_prime(r)
+    return np.array([weights @ scores.equation.psi(r) ** 2, weights @ slopes, weights @ slopes**2])
+
+
+def _kinked(scores: Scores, fit: Fitted, rank: int) -> Scores:
+    kinks, count = fit.equation.kinks, fit.weighting.count
+    histogram, (on_kink, squares, squared_weights) = fit.rows.reduce(partial(_kink_sums, scores))
+    informative, jump = count - on_kink, kinks[0].high - kinks[0].low
+    worth = count / squared_weights  # what an observation is worth under uneven weights
+    if informative * worth < FEWEST_NEAR_KINK:
+        raise Unavailable(
+            f"this loss's errors rest on the noise's density, and fewer than {FEWEST_NEAR_KINK} residuals are off "
+            "its kinks. Use more rows, or a smooth loss such as Huber()."
+        )
+    variance = -kinks[0].low * kinks[0].high if len(kinks) == 1 else squares / informative
+    tail = min(-kinks[0].low, kinks[0].high) / jump if len(kinks) == 1 else variance / 2
+    share = len(kinks) * _hall_sheather(max(tail, 1 / count), informative * worth)
+    inside = max(share * informative, FEWEST_NEAR_KINK / worth)
+    if on_kink > 4 * rank + inside / 2:
+        raise Unavailable(
+            f"{on_kink / count:.0%} of the residuals are tied on a kink of the loss, so the noise has no density "
+            "there. Use a smooth loss such as Huber()."
+        )
+    below = np.cumsum(histogram)
+    last = min(int(np.searchsorted(below, inside * (1 - 1e-9))), BINS - 1)
+    bandwidth = fit.equation.scale * 2.0 ** ((last + 1) / BINS_PER_OCTAVE - OCTAVES)
+    kernel = _kernel(fit.equation.scale * 2.0 ** ((np.arange(BINS) + 0.5) / BINS_PER_OCTAVE - OCTAVES), bandwidth)
+    mass = histogram @ kernel + on_kink / bandwidth
+    df = density_df(count - rank, worth * mass**2 / (histogram @ kernel**2 + on_kink / bandwidth**2))
+    return replace(scores, slope=jump * mass / count, variance=variance, df=df, bandwidth=bandwidth)
+
+
+def _kink_sums(scores: Scores, block: Rows) -> tuple[Array, Array]:
+    r, (weights, own) = block.residuals(scores.x), scores.weighting.of(block)
+    on_kink, histogram = scores.on_kink(r), np.zeros(BINS)
+    counted = weights * ~on_kink
+    for kink in scores.equation.kinks:
+        octaves = np.log2(np.maximum(np.abs(r - kink.position), scores.zero)) - np.log2(scores.equation.scale)
+        bins = np.clip((octaves + OCTAVES) * BINS_PER_OCTAVE, 0, BINS - 1).astype(np.intp)
+        histogram += np.bincount(bins, counted, BINS)
+    return histogram, np.array([weights @ on_kink, counted @ scores.equation.psi(r) ** 2, weights @ own])
+
+
+def _hall_sheather(tail: float, count: float) -> float:
+    """Return the share of the rows to take on each side of the quantile with ``tail`` beyond it, for 95% intervals."""
+    z = ndtri(tail)
+    curvature = 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1)
+    return float(min((ndtri(0.975) ** 2 * curvature / count) ** (1 / 3), tail))
