@@ -22,14 +22,13 @@ from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.measures import NEGLIGIBLE, data_size, typical_residual
 from cvxrobust.solvers.minimize import first_guess, minimize, thinned, verdict
 from cvxrobust.solvers.model import Model, Observer
-from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource, Term
 from cvxrobust.solvers.solution import Solution
+from cvxrobust.solvers.working_set import descend_sparsely
 
 __all__ = ["LossFit", "effective_count", "fit_loss", "weighted_median"]
-
-JOINT_BUDGET = 40
 
 
 class LossFit(NamedTuple):
@@ -115,7 +114,7 @@ class _Fitter:
         basis = well_conditioned(terms, rest)
         if basis is not None:
             terms, rest, x = basis.terms, basis.rest, basis.forward(x)
-        plan = Plan(min(self.max_iter, JOINT_BUDGET), EXACT, WARM_DAMPING if warm else 1.0)
+        plan = Plan(self.max_iter, EXACT, WARM_DAMPING if warm else 1.0)
         solution, scale = _descend_jointly(terms[0], rest, x, scale, self.rule, plan)
         solution = verdict(solution if basis is None else basis.back(solution))
         loss = _at(self.loss, scale)
@@ -157,45 +156,45 @@ def _descend_jointly(
     """Descend on a term whose loss has no delta yet, from the like fit to a tenth of its rows."""
     thin = thinned([term]) if plan.damping == 1 else None
     if thin is not None:
-        rough, rough_scale = _descend_jointly(thin[0], rest, x, scale, rule, Plan(JOINT_BUDGET, 1e-4))
+        rough, rough_scale = _descend_jointly(thin[0], rest, x, scale, rule, Plan(100, 1e-4))
         if rough.status == "optimal":
             x, scale, plan = rough.x, rough_scale, plan._replace(damping=WARM_DAMPING)
-    tuner = _ScaleTuner(term, rule, scale or typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL)
-    return descend([tuner.term()], rest, x, plan._replace(tuner=tuner)), tuner.scale
+    tuner = _ScaleTuner(rule, scale or typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL)
+    return descend_sparsely([term], rest, x, plan._replace(tuner=tuner)), tuner.scale
 
 
 @dataclass
 class _ScaleTuner:
     """Moves the scale towards that of the residuals, by the secant method once it is near."""
 
-    base: Term
     rule: ScaleRule
     scale: float
     last: tuple[float, float] | None = None
     falls: int = 0
 
-    def term(self) -> Term:
-        loss = _at(self.base.loss, self.scale)
-        return Term(self.base.rows, loss, self.base.factor * _normaliser(loss), self.base.columns)
+    def applied(self, terms: list[Term]) -> list[Term]:
+        (term,) = terms
+        loss = _at(term.loss, self.scale)
+        return [Term(term.rows, loss, term.factor * _normaliser(loss), term.columns)]
 
-    def observer(self) -> Observer:
-        return partial(_observe, None if self.base.rows.is_local else self.rule.centre(self.scale))
+    def observer(self, terms: list[Term]) -> Observer:
+        return partial(_observe, None if terms[0].rows.is_local else self.rule.centre(self.scale))
 
-    def retuned(self, terms: list[Term], x: Array, model: Model) -> tuple[list[Term], Model | None, float]:
+    def retune(self, terms: list[Term], x: Array, model: Model) -> tuple[Model | None, float]:
         (term,), (drift, sizes) = terms, model.observed
         scale, target = self.scale, self.rule(sizes)
         change = target / scale - 1
         self.falls = self.falls + 1 if change < -0.03 else 0
         if self.falls > 12 or (change < -0.5 and target <= _negligible(term.rows, term.part(x))):
-            return [], None, np.inf  # the scale seems to be collapsing
+            return None, np.inf  # the scale seems to be collapsing
         if self.last is not None and abs(change) < 0.1 and 1e-12 < abs(scale / self.last[0] - 1) < 0.1:
             change /= 1 - min(max((target - self.last[1]) / (scale - self.last[0]), -3), 0.7)
         self.last, self.scale = (scale, target), scale * max(1 + change, 1e-12)
         if abs(change) > 0.1:
-            return [self.term()], None, change**2
+            return None, abs(change)
         gradient = model.gradient.copy()
         gradient[term.index] -= change * term.factor * drift
-        return [self.term()], model._replace(gradient=gradient), change**2
+        return model._replace(gradient=gradient), abs(change)
 
 
 def _observe(centre: float | None, block: Rows, r: Array, slope: Array, curvature: Array) -> tuple[Array, Sizes]:

@@ -94,7 +94,7 @@ def _candidates(terms: list[Term], size: int) -> Array:
 
 
 def _is_sound(term: Term) -> bool:
-    gram = term.rows.probe.gram(np.ones(term.rows.probe.count))
+    gram = term.rows.probe_gram
     squares = gram.diagonal().copy()
     factor, failed = dpotrf(gram + np.diag(squares == 0))
     return not failed and bool((factor.diagonal() ** 2 >= WEAK**2 * squares).all())

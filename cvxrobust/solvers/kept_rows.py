@@ -15,12 +15,12 @@ from cvxrobust.losses import Array, Loss
 from cvxrobust.solvers.algebra import squared_norms, widened
 from cvxrobust.solvers.measures import ROUNDING, Gauge, gauge, typical_slope
 from cvxrobust.solvers.model import check_size
-from cvxrobust.solvers.newton import WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton import WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps
 from cvxrobust.solvers.rows import Rows, Term, add
 from cvxrobust.solvers.smoothing import Ramps, ramp_rows, ramps
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.working_set import can_rest_at_zero
+from cvxrobust.solvers.working_set import can_rest_at_zero, descend_sparsely
 
 KEPT_PER_RAMP_ROW = 2.5
 GAP = 1e-13
@@ -62,7 +62,7 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
     """Solve exactly from a point near the optimum, or end with "user_limit" if more rows must be kept than planned."""
     if can_rest_at_zero(rest) is None:
         for term in kinked:
-            check_size(term.rows.probe, term.rows.count, term.rows.width)
+            check_size(term.rows, term.rows.width)
     sizes, iterations, least_gap = gauge(kinked + smooth, x), 0, np.inf
     splits = [_split(term, x, growth, *size) for term, *size in zip(kinked, *sizes[3:], strict=False)]
     while iterations < max_iter:
@@ -73,7 +73,7 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
         plan = Plan(
             max_iter - iterations, damping=WARM_DAMPING if iterations else 0.1, sizes=sizes, stiffness=stiffness
         )
-        solution = descend(smooth, small, x, plan)
+        solution = descend_sparsely(smooth, small, x, plan)
         iterations += solution.iterations
         if solution.multipliers is None:
             return replace(solution, iterations=iterations)

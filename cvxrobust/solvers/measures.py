@@ -21,7 +21,7 @@ def data_size(rows: RowSource, x: Array) -> float:
 def typical_residual(rows: RowSource, x: Array, size: float | None = None, cap: float = np.inf) -> float:
     """Return the median size of the residuals.
 
-    Where most rows fit exactly, that would measure only the solver's error. Then it is the size of the larger residuals,
+    Where most rows fit exactly, that would measure only the solver's error. Then it is the size of the larger ones,
     within a range that the response's spread sets, and at most ``cap``.
     """
     size = data_size(rows, x) if size is None else size

@@ -9,13 +9,13 @@ from cvxrobust.solvers.algebra import DENSE_WIDTH
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.kept_rows import finish, keeps_all
 from cvxrobust.solvers.measures import data_size, gauge
-from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton import EXACT, FAR, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.smoothing import approach
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
+from cvxrobust.solvers.working_set import descend_sparsely
 
-NEWTON_BUDGET = 50  # steps, after which keeping rows is the better way
 MAX_SAMPLE_ENTRIES = 20_000_000
 REMOTE_SAMPLE_ROWS = 20_000
 
@@ -34,7 +34,7 @@ def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_i
     x = None if start is None else np.concatenate([start, np.zeros(rest.size - len(start))])
     if not terms:
         sizes = gauge([], np.zeros(0))._replace(unit=1.0)
-        return verdict(descend([], rest, np.zeros(rest.size), Plan(max_iter, sizes=sizes)))
+        return verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=sizes)))
     basis = well_conditioned(terms, rest)
     if basis is None:
         return verdict(_solve(terms, rest, x, max_iter, EXACT))
@@ -79,7 +79,7 @@ def _solve(
     warm = x is not None and not cold
     if x is None:
         thin = thinned(terms)
-        rough = None if thin is None else _solve(thin, rest, None, NEWTON_BUDGET, 1e-3)
+        rough = None if thin is None else _solve(thin, rest, None, 100, FAR)
         warm = rough is not None and rough.status == "optimal"
         x = rough.x if rough is not None and warm else first_guess(terms, rest)
     solution = Solution(x, "user_limit", 0)
@@ -111,14 +111,14 @@ def _is_starved(term: Term, delta: float, x: Array) -> bool:
 
 
 def _by_newton(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
-    budget = min(plan.max_iter, NEWTON_BUDGET)
     if plan.damping < 1 and any(_starved(terms, x)):
         return Solution(x, "user_limit", 0)
     # From a poor start the residuals are large, and only after some steps can a narrow core be told.
-    solution = descend(terms, rest, x, plan._replace(max_iter=min(budget, 12)))
-    if solution.status != "user_limit" or solution.iterations == budget or any(_starved(terms, solution.x)):
+    solution = descend_sparsely(terms, rest, x, plan._replace(patience=12))
+    if solution.status != "user_limit" or solution.iterations == plan.max_iter or any(_starved(terms, solution.x)):
         return solution
-    more = descend(terms, rest, solution.x, plan._replace(max_iter=budget - solution.iterations, damping=0.03))
+    plan = plan._replace(max_iter=plan.max_iter - solution.iterations, damping=0.03)
+    more = descend_sparsely(terms, rest, solution.x, plan)
     return replace(more, iterations=solution.iterations + more.iterations)
 
 
@@ -139,8 +139,7 @@ def _by_kept_rows(terms: list[Term], rest: Rest, x: Array, warm: bool, max_iter:
             if roughly or near.status == "infeasible":
                 return replace(near, iterations=iterations)
             whole = all(keeps_all(term, x, growth) for term in kinked)
-        budget = max_iter - iterations if keep is can or not smooth else min(max_iter - iterations, NEWTON_BUDGET)
-        solution = finish(smooth, kinked, rest, x, growth, budget)
+        solution = finish(smooth, kinked, rest, x, growth, max_iter - iterations)
         iterations += solution.iterations
         unsure = solution.status == "user_limit" or (not whole and solution.status != "optimal")
         if not unsure or iterations >= max_iter or (whole and keep == can):

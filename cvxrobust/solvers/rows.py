@@ -21,6 +21,7 @@ T = TypeVar("T")
 BLOCK_ENTRIES = 200_000  # a block and its weighted copy stay in the processor's cache
 BLOCK_ROWS = 2_000  # with fewer rows, adding up wide Hessians costs more than forming them
 PROBE_ROWS = 1_000
+COPY_ENTRIES = 5_000_000
 
 
 def add(first: Any, second: Any) -> Any:
@@ -82,6 +83,11 @@ class RowSource(ABC):
     def probe(self) -> "Rows":
         """A few rows from which to judge the sizes of things."""
         return self.sample(int(PROBE_ROWS * self.count / max(self.weighted_count, 1)))
+
+    @cached_property
+    def probe_gram(self) -> Matrix:
+        """The probe's Gram matrix, without weights."""
+        return self.probe.gram(np.ones(self.probe.count))
 
     @cached_property
     def magnitudes(self) -> "Rows":
@@ -250,9 +256,9 @@ class MappedRows(RowSource):
         return self.change(self.source.sample(size))
 
 
-def mapped(rows: RowSource, change: Callable[[Rows], Rows]) -> RowSource:
-    """Return ``rows`` with a ``change`` to their columns: at once if they are few, and otherwise as they are read."""
-    if isinstance(rows, Rows) and rows._block_rows >= rows.count:
+def mapped(rows: RowSource, change: Callable[[Rows], Rows], width: int | None = None) -> RowSource:
+    """Return ``rows`` changed to ``width`` columns: at once if that takes little memory, or else as they are read."""
+    if isinstance(rows, Rows) and (sparse.issparse(rows.X) or rows.count * (width or rows.width) <= COPY_ENTRIES):
         return change(rows)
     return MappedRows(rows, change)
 
@@ -269,7 +275,7 @@ class Term:
     factor: float = 1.0
     columns: Array | None = None
 
-    @property
+    @cached_property
     def index(self) -> Array:
         """The positions of the rows' columns among the unknowns."""
         return np.arange(self.rows.width) if self.columns is None else self.columns

@@ -7,10 +7,11 @@ import numpy as np
 
 from cvxrobust.losses import Array, Hinge, Loss
 from cvxrobust.solvers.measures import NEGLIGIBLE, gauge
-from cvxrobust.solvers.newton import WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton import WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import Solution
+from cvxrobust.solvers.working_set import descend_sparsely
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ def approach(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, warm:
         rounded = [replace(term, loss=cast(Loss, loss)) for term, loss in zip(kinked, losses, strict=True)]
         tolerance = 0.05 * min((edges / sizes.spreads).min(), 0.3) ** 2
         whole = gauge(smooth + kinked, solution.x)._replace(core=1.0)
-        plan = Plan(min(15, max_iter - iterations), tolerance, WARM_DAMPING if warm else 1.0, whole)
-        solution = descend(smooth + rounded, rest, solution.x, plan)
+        plan = Plan(max_iter - iterations, tolerance, WARM_DAMPING if warm else 1.0, patience=15, sizes=whole)
+        solution = descend_sparsely(smooth + rounded, rest, solution.x, plan)
         iterations += solution.iterations
         if solution.status == "infeasible":
             break

@@ -1,14 +1,20 @@
 """Working sets: with a lasso or sign constraints on many unknowns, most stay at zero and need no Hessian."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from cvxrobust.losses import Array
+from cvxrobust.solvers.model import local_model
+from cvxrobust.solvers.newton import FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.solution import Multipliers
-from cvxrobust.solvers.subproblem import Step
+from cvxrobust.solvers.rows import Rows, Term, mapped
+from cvxrobust.solvers.solution import Multipliers, Solution
 
 MIN_UNKNOWNS = 60  # with fewer, the whole Hessian is cheap
 FIRST_BATCH = 30
+PRUNING_ROUNDS = 12  # after these the set only grows, so it cannot cycle
 
 
 def can_rest_at_zero(rest: Rest) -> Array | None:
@@ -19,7 +25,39 @@ def can_rest_at_zero(rest: Rest) -> Array | None:
     return resting if 2 * np.count_nonzero(resting) > rest.size else None
 
 
-def pull_on_unknowns(gradient: Array, rest: Rest, x: Array, multipliers: Multipliers | None) -> Array:
+def descend_sparsely(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
+    """Do as `descend`, on a set of unknowns that grows until those left at zero meet their optimality conditions."""
+    resting = can_rest_at_zero(rest)
+    if resting is None:
+        return descend(terms, rest, x, plan)
+    solution, working = Solution(x, "user_limit", 0), np.zeros(rest.size, dtype=bool)
+    tolerance, rounding, damping = np.inf, None, plan.damping
+    for round_number in range(plan.max_iter):
+        x, iterations, multipliers = solution.x, solution.iterations, solution.multipliers
+        pull = _pull(local_model(plan.tuned(terms), x).gradient, rest, x, multipliers)
+        rounding = 1e-11 * (np.abs(pull) + rest.l1) if rounding is None else rounding
+        urge = np.maximum(np.where(rest.upper > 0, pull, -np.inf), np.where(rest.lower < 0, -pull, -np.inf))
+        needed, excess = ~resting | (x != 0), urge - rest.l1 - rounding
+        violators = np.count_nonzero((excess > 0) & ~(working | needed))
+        if multipliers is not None and not violators and tolerance <= plan.tolerance:
+            pull[working] = multipliers.separable
+            return replace(solution, multipliers=multipliers._replace(separable=pull))
+        working = _grown(needed | (working & (round_number >= PRUNING_ROUNDS)), excess)
+        # While many unknowns are missing, a precise answer in the others would be wasted.
+        crowded = terms and 4 * violators > np.count_nonzero(needed)
+        tolerance = max(plan.tolerance, FAR if crowded else 0.0)
+        remaining = plan._replace(max_iter=plan.max_iter - iterations, damping=damping)
+        if 3 * np.count_nonzero(working) < 2 * rest.size:
+            solution = _descend_in(np.flatnonzero(working), terms, rest, x, remaining._replace(tolerance=tolerance))
+        if 3 * np.count_nonzero(working) >= 2 * rest.size or solution.status == "infeasible":
+            solution, working = descend(terms, rest, x, remaining), np.ones(rest.size, dtype=bool)
+        solution, damping = replace(solution, iterations=iterations + solution.iterations), WARM_DAMPING
+        if solution.status != "optimal" or working.all():
+            return solution
+    return Solution(solution.x, "user_limit", solution.iterations)
+
+
+def _pull(gradient: Array, rest: Rest, x: Array, multipliers: Multipliers | None) -> Array:
     """Return the force on each unknown that its l1 term and bounds must resist."""
     pull = -gradient - rest.smooth_gradient(x)
     if multipliers is not None and rest.hinges is not None:
@@ -29,27 +67,22 @@ def pull_on_unknowns(gradient: Array, rest: Rest, x: Array, multipliers: Multipl
     return pull
 
 
-def choose(rest: Rest, resting: Array, x: Array, pull: Array, previous: Array | None) -> Array:
-    """Return the unknowns to work on, which is ``previous`` itself if those left out all want to stay at zero."""
-    urge = np.maximum(np.where(rest.upper > 0, pull, -np.inf), np.where(rest.lower < 0, -pull, -np.inf))
-    needed = ~resting | (x != 0)
-    excess = np.where(needed, -np.inf, urge - rest.l1 * (1 + 1e-10))
-    violators = np.flatnonzero(excess > 0)
-    if previous is not None:
-        needed[previous] = True  # a set that only grows cannot cycle
-        violators = violators[~needed[violators]]
-        if not len(violators):
-            return previous
-    # A few near misses come too, since they often enter next, and each new set costs a Hessian.
-    count = np.count_nonzero(x)
-    batch = min(max(count, FIRST_BATCH), len(violators) + max(count // 8, FIRST_BATCH // 3))
-    excess[needed] = -np.inf
-    needed[np.argpartition(-excess, min(batch, len(x) - 1))[:batch]] = True
-    return np.flatnonzero(needed)
+def _grown(working: Array, excess: Array) -> Array:
+    """Add the worst violators, at most doubling the set, and a few near misses, which often enter next."""
+    excess, count = np.where(working, -np.inf, excess), np.count_nonzero(working)
+    batch = min(max(count, FIRST_BATCH), np.count_nonzero(excess > 0) + max(count // 8, FIRST_BATCH // 3))
+    working[np.argpartition(-excess, min(batch, len(excess) - 1))[:batch]] = True
+    return working
 
 
-def expanded(step: Step, chosen: Array, size: int) -> Step:
-    """Return a step in the chosen unknowns as one in all of them."""
-    x = np.zeros(size)
-    x[chosen] = step.x
-    return step._replace(x=x)
+def _descend_in(chosen: Array, terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
+    narrow = []
+    for term in terms:
+        own = np.flatnonzero(np.isin(term.index, chosen))
+        rows = mapped(term.rows, partial(Rows.columns, chosen=own), len(own))
+        narrow.append(replace(term, rows=rows, columns=np.searchsorted(chosen, term.index[own])))
+    stiffness = None if plan.stiffness is None else plan.stiffness[chosen]
+    solution = descend(narrow, rest.restricted(chosen), x[chosen], plan._replace(stiffness=stiffness))
+    x = np.zeros(rest.size)
+    x[chosen] = solution.x
+    return replace(solution, x=x)

@@ -31,7 +31,7 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
     pull = -(rest.linear + program.hessian @ step + hinges.matrix.T @ slopes)
     held = (step == rest.lower) | (step == rest.upper) | ((step == program.kinks) & (rest.l1 > 0))
     left, right, _ = _segments(program, step, pull, held)
-    fewest = np.inf
+    fewest, cycling = np.inf, False
     while patience >= 0:
         step, slopes, pull, error = _stationary_point(program, step, slopes, sides, left, right)
         strayed = (step < left - TOLERANCE) | (step > right + TOLERANCE)
@@ -42,8 +42,14 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
         slopes = np.minimum(np.maximum(slopes, hinges.low), hinges.high)
         if changes == 0:
             return Point(step, Multipliers(pull, slopes, np.zeros(0)), error) if error < 100 * TOLERANCE else None
-        patience -= changes >= fewest
-        fewest, sides = min(fewest, changes), new_sides
+        if cycling and strayed.any():
+            released[:] = False
+        else:
+            cycling = cycling or changes >= fewest
+            patience, fewest = patience - (changes >= fewest), min(fewest, changes)
+            if cycling and not len(sides):  # releasing many at once is what makes correlated unknowns overshoot
+                released &= np.abs(pull) - rest.l1 >= 0.5 * (np.abs(pull) - rest.l1)[released].max(initial=0)
+        sides = new_sides
         left = np.where(strayed, step, np.where(released, new_left, left))
         right = np.where(strayed, step, np.where(released, new_right, right))
     return None
