@@ -28,7 +28,6 @@ from cvxrobust.losses import L1, Array, Huber, Loss, Squared
 Node = Any  # an expression or a constraint
 
 _KINDS: dict[type, str] = {
-    cp.Variable: "variable",
     AddExpression: "add",
     NegExpression: "negate",
     multiply: "multiply",
@@ -46,7 +45,7 @@ _BOUND_ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds"}
 
 def kind(node: Node) -> str:
     """Return the name of the node's operation, or "other"."""
-    return _KINDS.get(type(node), "other")
+    return "variable" if isinstance(node, cp.Variable) else _KINDS.get(type(node), "other")
 
 
 def value_of(constant: Node) -> Any:
@@ -128,11 +127,16 @@ def declared_bounds(variable: Node) -> tuple[Any, Any]:
 
 
 def descendants(node: Node) -> list[Node]:
-    """Return a node and all those below it."""
+    """Return a node and all the expressions below it."""
     found = [node]
     for parent in found:
-        found.extend(parent.args)
+        found.extend(arg for arg in parent.args if isinstance(arg, cp.Expression))
     return found
+
+
+def is_discrete(constraint: Node) -> bool:
+    """Return whether a constraint brings integer variables of its own."""
+    return isinstance(constraint, cp.FiniteSet)
 
 
 def with_args(node: Node, args: list[Node]) -> Node:

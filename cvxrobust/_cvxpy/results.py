@@ -27,7 +27,7 @@ class ConicRun:
         """Return the status, the values of the variables and the duals by id, and the number of iterations."""
         options = dict(options)
         verbose = options.pop("verbose", False)
-        raw = self._chain.solve_via_data(self._problem, dict(self._data), False, verbose, options)
+        raw = self._chain.solve_via_data(self._problem, self._data, False, verbose, options)
         solution = self._chain.invert(raw, self._inverse_data)
         values = solution.primal_vars if solution.status in cp.settings.SOLUTION_PRESENT else {}
         return solution.status, values, solution.dual_vars or {}, (solution.attr or {}).get(cp.settings.NUM_ITERS)

@@ -219,7 +219,8 @@ class Layout:
         total = Affine(constant_entries(alone, entries))
         for arg, stand_in in zip(node.args, stand_ins, strict=True):
             if not arg.is_constant():
-                gradient = gradients[stand_in]
+                if (gradient := gradients[stand_in]) is None:
+                    raise Unreadable
                 jacobian = sparse.csr_array(gradient.T if np.ndim(gradient) == 2 else np.reshape(gradient, (1, 1)))
                 total += self.read(arg).after(_rows_of(jacobian, entries))
         return total

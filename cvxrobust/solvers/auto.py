@@ -18,8 +18,8 @@ from cvxrobust.solvers.result import UnsuitableBackend
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT
 
-SMALL_REST = 100  # rows of cones; a rest this small is always folded, since the answer is then checked
-ROWS_PER_CONE_ROW = 2  # with fewer loss rows, several solves of the rest cost more than one of the whole
+SMALL_REST = 40  # rows of cones; a rest this small is always folded, since the answer is then checked
+ROWS_PER_CONE_ROW = 3  # with fewer loss rows, several solves of the rest cost more than one of the whole
 ORDINARY = 1e3  # a conic solver's tolerances can be trusted on data within this factor of 1
 
 _INTEGER_ADVICE = (
@@ -33,7 +33,7 @@ def run_auto(job: Job, *, must_fold: bool = False) -> Answer:
     if job.folded is None:
         return _by_cones(job, str(job.obstacle))
     if not must_fold and not folding_pays(job.folded):
-        answer = _by_cones(job, "The penalties' and constraints' cones outweigh the loss rows, so folding cannot pay.")
+        answer = _by_cones(job, "The compiled penalties and constraints outweigh the loss rows, so folding cannot pay.")
         if answer.status in (cp.OPTIMAL, cp.USER_LIMIT):
             return answer
     try:
@@ -47,8 +47,7 @@ def run_auto(job: Job, *, must_fold: bool = False) -> Answer:
 
 def folding_pays(folded: Folded) -> bool:
     """Return whether to fold: unless the cones of the rest dominate, and the data suits a conic solver."""
-    conic = [part for part in folded.unread if not _is_polyhedral(part)]
-    size = sum(map(_widest, conic))
+    size = sum(_widest(part) / (ROWS_PER_CONE_ROW if _is_polyhedral(part) else 1) for part in folded.unread)
     size += sum(variable.size for variable in folded.layout.variables if nodes.structure(variable) & {"PSD", "NSD"})
     rows = sum(term.rows.count for term in folded.terms)
     return size <= SMALL_REST or rows >= ROWS_PER_CONE_ROW * size or not all(map(_is_ordinary, folded.terms))
@@ -56,7 +55,8 @@ def folding_pays(folded: Folded) -> bool:
 
 def _widest(part: nodes.Node) -> int:
     """Return the size of the largest expression of the variables in a part: about the rows of its cones."""
-    return max((max(arg.size, _widest(arg)) for arg in part.args if not arg.is_constant()), default=0)
+    args = (arg for arg in part.args if isinstance(arg, cp.Expression) and not arg.is_constant())
+    return max((max(arg.size, _widest(arg)) for arg in args), default=0)
 
 
 def _is_polyhedral(part: nodes.Node) -> bool:
@@ -81,8 +81,11 @@ def _is_ordinary(term: Term) -> bool:
 
 def _by_cones(job: Job, reason: str) -> Answer:
     began, is_integer = time.perf_counter(), job.problem.is_mixed_integer()
+    solver = None if is_integer else cp.CLARABEL
+    if not is_integer and any(map(nodes.is_discrete, job.problem.constraints)):
+        solver, is_integer = cp.HIGHS, True  # left to choose, CVXPY overlooks these integer variables
     try:
-        run = ConicRun(job.problem, None if is_integer else cp.CLARABEL, {})
+        run = ConicRun(job.problem, solver, {})
     except cp.SolverError as error:
         advice = _INTEGER_ADVICE if is_integer else str(error)
         raise UnsuitableBackend(f"No installed backend can take this problem. {reason} {advice}") from error

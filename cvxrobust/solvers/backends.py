@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import cvxpy as cp
@@ -14,8 +13,10 @@ from cvxrobust.losses import Array
 from cvxrobust.solvers.checks import check_convex
 from cvxrobust.solvers.minimize import minimize
 from cvxrobust.solvers.optimality import Yardstick
+from cvxrobust.solvers.proximal import proximal
 from cvxrobust.solvers.read_problem import Folded, minimand
 from cvxrobust.solvers.result import UnsuitableBackend
+from cvxrobust.solvers.slsqp import slsqp
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution, Unsuitable
 
 OWN_BACKENDS = ("newton", "proximal", "slsqp")
@@ -124,7 +125,7 @@ class Job:
         """Run "proximal" or "slsqp", with no check of the answer."""
         folded = self.need_folded()
         deadline = None if self.time_limit is None else time.monotonic() + self.time_limit
-        method = getattr(import_module(f"cvxrobust.solvers.{backend}"), backend)  # most programs need neither
+        method = proximal if backend == "proximal" else slsqp
         return method(folded.terms, folded.rest, start=start, deadline=deadline, **options)
 
     @cached_property
@@ -163,7 +164,10 @@ class Job:
             reason = f'{answer.backend} reported "{answer.status}", but the problem has an optimum.'
             return replace(answer, status=cp.SOLVER_ERROR, duals={}, reason=reason)
         folded = self.need_folded()
-        optimality = Yardstick(folded, reference.x).optimality(folded.unknowns(answer.values))
+        x = folded.unknowns(answer.values)
+        optimality = Yardstick(folded, reference.x).optimality(x)
+        if optimality <= OPTIMALITY_LIMIT and not np.array_equal(inside := folded.in_domain(x), x):
+            answer = replace(answer, values=folded.values(inside))
         if answer.status == cp.USER_LIMIT:
             return replace(answer, optimality=optimality)
         status = cp.OPTIMAL if optimality <= OPTIMALITY_LIMIT else cp.OPTIMAL_INACCURATE
@@ -184,10 +188,8 @@ class Job:
     def _by_own(self, backend: str, options: dict[str, Any]) -> Answer:
         start, reference = self._start(), self.reference
         began = time.perf_counter()
-        # These methods have no certificate of infeasibility, so one step is enough to see if they take the problem.
-        is_settled = not isinstance(reference, str) and reference.status in NO_ANSWER
-        max_iter = 1 if is_settled else self.max_iter
-        solution = self.iterate(backend, start, **options, **({} if max_iter is None else {"max_iter": max_iter}))
+        limit = {} if self.max_iter is None else {"max_iter": self.max_iter}
+        solution = self.iterate(backend, start, **options, **limit)
         answer = self.judged(self.answer_from(backend, solution, time.perf_counter() - began))
         if answer.status == cp.OPTIMAL and not isinstance(reference, str):
             # Any optimal multipliers belong with any optimal point.

@@ -14,9 +14,6 @@ from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.measures import gauge, loss_change
 from cvxrobust.solvers.read_problem import Folded
 
-# An answer may lie a rounding error outside the domain of an entropy or a logarithm, and is moved this far inwards.
-NUDGES = (0.0, 1e-9, 1e-7, 1e-5, 1e-3, 0.1)
-
 
 class Yardstick:
     """Measures points against ``best``. A point holds the entries of the problem's own variables, and perhaps more."""
@@ -28,7 +25,7 @@ class Yardstick:
 
     def optimality(self, x: Array) -> float:
         """Return the larger of `excess` and `violation`."""
-        return max(self.excess(x), self.violation(x)) if np.isfinite(x).all() else np.inf
+        return max(0.0, self.excess(x), self.violation(x)) if np.isfinite(x).all() else np.inf
 
     def excess(self, x: Array) -> float:
         """Return the objective at ``x`` less that at the best point, beyond rounding, in the losses' natural unit."""
@@ -43,7 +40,8 @@ class Yardstick:
     def violation(self, x: Array) -> float:
         """Return the worst violation of a constraint, as a share of the size of its terms."""
         rest, x = self._folded.direct.rest, x[: len(self._best)]
-        shares = [np.maximum(rest.lower - x, x - rest.upper) / self._reach]
+        outside = np.maximum(np.maximum(rest.lower - x, x - rest.upper), np.abs(x - self._folded.in_domain(x)))
+        shares = [outside / self._reach]
         if (hinges := rest.hinges) is not None:
             t = hinges.arguments(x)
             is_barred = (hinges.softness == 0) & np.isinf(np.where(t > 0, hinges.high, hinges.low))
@@ -81,12 +79,7 @@ class Yardstick:
 
     def _leftover_at(self, x: Array) -> float:
         leftover: Any = self._folded.leftover
-        for nudge in NUDGES:
-            inwards = self._best - x if nudge > 1e-7 else self._reach
-            value = self._at(x + nudge * inwards, lambda: float(flat_value(leftover.value)[0]))
-            if np.isfinite(value):
-                return value
-        return np.inf
+        return float(self._at(self._folded.in_domain(x), lambda: flat_value(leftover.value)[0]))
 
     def _at(self, x: Array, evaluate: Any) -> Any:
         variables = self._folded.layout.variables

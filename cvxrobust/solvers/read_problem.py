@@ -60,7 +60,8 @@ class Folded:
             objective = Objective(minimand(problem), self.layout)
             losses = _losses(objective.summands)
             self.terms = [term for summand in losses for term in _terms(summand)]
-            penalties = [summand for summand in objective.summands if summand not in losses]
+            taken = set(losses)
+            penalties = [summand for summand in objective.summands if summand not in taken]
             self.direct = DirectRest(self.layout, objective.linear, penalties, problem.constraints)
         self.leftover, self.unread = objective.leftover, objective.unread + self.direct.unread
         for part in self.unread:
@@ -90,6 +91,17 @@ class Folded:
         size = self.rest.size
         return self.memory.x if self.memory.x is not None and len(self.memory.x) == size else None
 
+    @cached_property
+    def _domain(self) -> Rest:
+        """The bounds within which the leftover is finite."""
+        domain = [] if self.leftover is None else self.leftover.domain
+        return DirectRest(self.layout, np.zeros(self.layout.size), [], domain).rest
+
+    def in_domain(self, x: Array) -> Array:
+        """Return the variables' entries, where a rounding error such as -1e-12 no longer makes an entropy infinite."""
+        x = x[: self.layout.size]
+        return x if self.leftover is None else np.clip(x, self._domain.lower, self._domain.upper)
+
     def values(self, x: Array) -> dict[int, Any]:
         """Return the variables' values, by id."""
         place = self.layout.place
@@ -102,7 +114,8 @@ class Folded:
     def unfold(self, solution: Solution) -> tuple[dict[int, Any], dict[int, Any]]:
         """Return the variables' values and the constraints' duals, by id."""
         x, multipliers = solution.x, solution.multipliers
-        values, duals = self.values(x), {} if multipliers is None else self.direct.duals(x, multipliers)
+        values = self.values(self.in_domain(x) if solution.status == cp.OPTIMAL else x)
+        duals = {} if multipliers is None else self.direct.duals(x, multipliers)
         if self._compiled is not None:
             compiled_values, compiled_duals = self._compiled.invert(x, multipliers)
             duals |= {} if multipliers is None else compiled_duals
@@ -113,7 +126,7 @@ class Folded:
 
 def _losses(summands: list[Summand]) -> list[Summand]:
     """Return the summands that are losses of data. The others are penalties."""
-    curved = [summand for summand in summands if isinstance(summand.loss, LinearTailed)]
+    curved = {summand for summand in summands if isinstance(summand.loss, LinearTailed)}
     candidates = [summand for summand in summands if summand in curved or _likeness(summand)[:2] != (False, False)]
     if len(candidates) < 2:
         return candidates

@@ -144,6 +144,8 @@ class DirectRest:
                 self._add_hinges(affine, kept, position, *slopes, softness / weights[kept])
 
     def _constrain(self, constraint: Node) -> None:
+        if nodes.is_discrete(constraint):
+            raise Unsuitable("A FiniteSet constraint needs integer variables.")
         if (read := nodes.linear_sides(constraint)) is None or constraint.size == 0:
             raise Unreadable
         sides, is_equality = read

@@ -13,6 +13,9 @@ from cvxrobust.atoms import LossAtom
 from cvxrobust.losses import L1, Array, DeadZone, Hinge, Loss, PiecewiseLinear
 from cvxrobust.solvers.affine import Affine, Layout, Unreadable, constant_entries, split_factor, split_matmul, spread
 
+# So many responses, of so few rows, are quicker as one term with a block-diagonal matrix.
+MANY_RESPONSES, FEW_ROWS = 20, 200
+
 
 @dataclass(frozen=True)
 class Kink(PiecewiseLinear):
@@ -60,6 +63,9 @@ class Objective:
     def _visit(self, node: Node, weights: Any) -> Node | None:
         """Take in ``sum(weights * node)``, and return what is left of the node."""
         if node.is_constant():
+            # CVXPY counts an empty expression as a constant.
+            if any(isinstance(part, LossAtom) and part.size == 0 for part in nodes.descendants(node)):
+                raise ValueError("The residual of a loss has no rows.")
             return None
         try:
             if node.is_affine():
@@ -205,7 +211,7 @@ def _joined(first: Summand, second: Summand) -> Summand | None:
 
 def _responses(arg: Node) -> list[Array | None]:
     """Return the entries of each column of ``Y - X @ B`` (or row of ``Y - B @ X``), so that all can share ``X``."""
-    if arg.ndim == 2 and min(arg.shape) > 1:
+    if arg.ndim == 2 and min(arg.shape) > 1 and not (min(arg.shape) >= MANY_RESPONSES and max(arg.shape) < FEW_ROWS):
         for node in nodes.descendants(arg):
             if nodes.kind(node) == "matmul" and node.shape == arg.shape and not node.is_constant():
                 on_left = node.args[0].is_constant()

@@ -55,6 +55,15 @@ def test_a_compiled_penalty_counts():
     assert rises[0] == pytest.approx(200 * np.median(np.abs(y - X @ best - c.value)), rel=0.02)
 
 
+@pytest.mark.parametrize("backend", ["newton", "proximal", "CLARABEL", "SCS"])
+def test_an_entropy_at_the_edge_of_its_domain_is_finite(backend):
+    problem, b, _ = regression("huber", X, y, penalty=lambda b: -0.1 * cp.sum(cp.entr(b)))
+    result = cr.solve(problem, backend)
+    assert result.status == "optimal"
+    assert np.isfinite(result.value)
+    assert 0 <= b.value[1] < 1e-6
+
+
 def test_a_loose_answer_is_not_called_optimal():
     problem, _, _ = regression("rsbn", X, y)
     with pytest.warns(ConvergenceWarning, match="inaccurate"):

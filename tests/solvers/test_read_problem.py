@@ -40,6 +40,7 @@ OBJECTIVES = {
     "responses": (2, lambda b, c, B: cp.sum(cr.huber(Y - X @ B - b[:2], 1.0)) + cp.norm1(B)),
     "weighted responses": (2, lambda b, c, B: w @ cr.quantile(Y - X @ B - b[None, :2], 0.7) @ np.array([1, 2])),
     "responses in rows": (2, lambda b, c, B: cp.sum(cp.sum(cr.l1(Y.T - B.T @ X.T), axis=0) @ w)),
+    "many responses": (1, lambda b, c, B: cp.sum(cr.huber(np.outer(y, w[:20]) - X @ cp.Variable((3, 20)), 1.0))),
     "multi-task": (2, lambda b, c, B: cp.sum_squares(Y - X @ B) + 9 * cp.sum(cp.norm(B, 2, axis=1))),
     "stock huber": (1, lambda b, c, B: cp.sum(cp.huber(X @ b - y, 0.7)) + cp.sum_squares(b)),
     "stock abs": (1, lambda b, c, B: cp.sum(cp.abs(X @ b - y)) + 4 * cp.tv(b)),
@@ -51,6 +52,9 @@ OBJECTIVES = {
     "hinge loss": (1, lambda b, c, B: cp.sum(cp.pos(1 - cp.multiply(np.sign(y), X @ b + c))) + cp.sum_squares(b)),
     "shortfall": (1, lambda b, c, B: cp.sum(cp.neg(y - X @ b - c)) - 20 * c),
     "quadratic form": (1, lambda b, c, B: cp.norm1(y - X @ b) + cp.quad_form(b, np.eye(3) + 1) + cp.abs(c - b[0])),
+    "indicator": (1, lambda b, c, B: cp.norm1(y - X @ b) + cp.transforms.indicator([b >= 0])),
+    "first power": (1, lambda b, c, B: cp.norm1(y - X @ b) + cp.sum(cp.power(b, 1))),
+    "row by row": (20, lambda b, c, B: sum(cr.huber(y[i] - X[i] @ b, 1.0) for i in range(20))),
     "power cone": (1, lambda b, c, B: cp.norm1(y - X @ b) + 2 * cp.pnorm(b, 3, approx=False) + cp.exp(c) - c),
 }
 

@@ -45,6 +45,11 @@ def test_a_lasso_a_ridge_and_bounds_are_separable():
     assert rest.upper.tolist() == [1, 2, np.inf, 3, np.inf]
 
 
+def test_a_subclass_of_variable_is_a_variable():
+    b = type("Named", (cp.Variable,), {})(2)
+    assert read_rest([b], None, [b >= 1]).lower.tolist() == [1, 1]
+
+
 def test_bounds_that_cross_only_by_rounding_are_closed():
     b = cp.Variable()
     rest = read_rest([b], None, [b >= 0.1 + 0.2, b <= 0.3])

@@ -107,6 +107,16 @@ def test_what_cannot_be_folded_goes_to_the_cone_forms_and_says_why(name):
     assert result.value == pytest.approx(problem.solve(), rel=1e-6)
 
 
+def test_a_finite_set_is_not_relaxed():
+    problem, b, _ = regression("l1", X, y, constraints=lambda b: [cp.FiniteSet(b[:1], [0.5, 4.0])])
+    assert cr.solve(problem).status == "optimal"
+    assert b.value[0] == pytest.approx(0.5)
+
+
+def test_a_problem_without_variables():
+    assert cr.solve(cp.Problem(cp.Minimize(cp.sum(cr.l1(y))))).value == pytest.approx(np.abs(y).sum())
+
+
 def test_rsbn_with_integer_variables_points_to_the_other_form():
     b = cp.Variable(3, integer=True)
     with pytest.raises(cr.UnsuitableBackend, match='form="soc"'):

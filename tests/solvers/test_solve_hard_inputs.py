@@ -93,6 +93,11 @@ def test_data_that_is_not_finite(loss, bad, name):
         cr.solve(cp.Problem(cp.Minimize(data["weights"] @ LOSSES[loss](data["y"] - data["X"] @ b))))
 
 
+def test_no_rows(loss):
+    with pytest.raises(ValueError, match=r"no rows|empty"):
+        cr.solve(regression(loss, X[:0], y[:0])[0])
+
+
 def test_the_iteration_limit(loss):
     problem, _, _ = regression(loss, *base(3000))
     with pytest.warns(ConvergenceWarning):
