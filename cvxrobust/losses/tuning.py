@@ -17,8 +17,8 @@ from scipy.special import erfc, gammainc
 from cvxrobust.losses.base import Array, check_between, floats
 
 # Coefficients of the rising powers of u**2, inside the cutoff.
-_RHO = np.array([0.0, 3.0, -3.0, 1.0])
-_U_PSI = np.array([0.0, 6.0, -12.0, 6.0])
+RHO = np.array([0.0, 3.0, -3.0, 1.0])
+U_PSI = np.array([0.0, 6.0, -12.0, 6.0])
 _ODD_FACTORIALS = np.array([1.0, 1.0, 3.0, 15.0, 105.0, 945.0])
 # An efficiency this close to the S-estimate's own asks for the S-estimate.
 _SAME_EFFICIENCY = 1e-8
@@ -26,12 +26,19 @@ _SAME_EFFICIENCY = 1e-8
 
 def normal_mean_rho(s: ArrayLike) -> Array:
     """Return ``g(s)``, the mean of ``rho(Z / s)`` for a standard normal ``Z`` and positive cutoffs ``s``."""
-    return _inner_mean(_RHO, s) + erfc(floats(s) / math.sqrt(2))
+    return _inner_mean(RHO, s) + erfc(floats(s) / math.sqrt(2))
 
 
 def normal_mean_u_psi(s: ArrayLike) -> Array:
     """Return ``phi(s)``, the mean of ``u * psi(u)`` for ``u = Z / s`` and a standard normal ``Z``."""
-    return _inner_mean(_U_PSI, s)
+    return _inner_mean(U_PSI, s)
+
+
+@lru_cache
+def normal_efficiency(s: float) -> float:
+    """Return the efficiency of the biweight M-estimate whose cutoff is ``s`` standard deviations."""
+    # By Stein's identity, E psi'(Z / s) = s**2 phi(s).
+    return float((s * normal_mean_u_psi(s)) ** 2 / _mean_psi_product(s, s))
 
 
 def s_cutoff(breakdown: float) -> float:
@@ -48,7 +55,7 @@ def mm_cutoff(efficiency: float, breakdown: float | None = None) -> float:
     if breakdown is None:
         return _mm_cutoff(float(efficiency))
     least = s_cutoff(breakdown)
-    own = _efficiency(least)
+    own = normal_efficiency(least)
     if efficiency < own - _SAME_EFFICIENCY:
         raise ValueError(
             f"efficiency={efficiency!r} is below the {own:.6f} that the S-estimate with breakdown={breakdown!r} "
@@ -83,14 +90,14 @@ def _s_cutoff(breakdown: float) -> float:
 
 @lru_cache
 def _mm_cutoff(efficiency: float) -> float:
-    return _root(lambda s: _efficiency(s) - efficiency, 1e-8, 1e8)
+    return _root(lambda s: normal_efficiency(s) - efficiency, 1e-8, 1e8)
 
 
 @lru_cache
 def _cm_constant(bound: float, cutoff: float) -> float:
     # The objective's slope is (1 - c phi(s)) / s, so it has a minimum at the cutoff only beyond the peak of phi,
     # and that minimum must also be lower than the objective at the bound.
-    peak = _root(lambda s: _inner_mean(_U_PSI * np.arange(4), s), 1.0, 3.0)  # -s phi'(s) / 2
+    peak = _root(lambda s: _inner_mean(U_PSI * np.arange(4), s), 1.0, 3.0)  # -s phi'(s) / 2
     if cutoff == bound or bound >= peak:
         return 1 / float(normal_mean_u_psi(max(cutoff, peak)))
 
@@ -99,9 +106,10 @@ def _cm_constant(bound: float, cutoff: float) -> float:
 
     jump = _root(excess, peak, 10.0) if excess(peak) > 0 else peak
     if cutoff < jump:
+        wanted, below, above = map(normal_efficiency, (cutoff, bound, jump))
         raise ValueError(
-            f"No CM-estimate with breakdown={normal_mean_rho(bound):.6g} has efficiency={_efficiency(cutoff):.6g}: "
-            f"its efficiency jumps from {_efficiency(bound):.6f} to {_efficiency(jump):.6f} as c grows. "
+            f"No CM-estimate with breakdown={normal_mean_rho(bound):.6g} has efficiency={wanted:.6g}: "
+            f"its efficiency jumps from {below:.6f} to {above:.6f} as c grows. "
             "Ask for more, or use SRegressor, MMRegressor or TauRegressor."
         )
     return 1 / float(normal_mean_u_psi(cutoff))
@@ -112,17 +120,11 @@ def _tau_cutoff(first: float, efficiency: float) -> float:
     return _root(lambda second: _tau_efficiency(first, second) - efficiency, first, 1e8)
 
 
-@lru_cache
-def _efficiency(s: float) -> float:
-    # By Stein's identity, E psi'(Z / s) = s**2 phi(s).
-    return float((s * normal_mean_u_psi(s)) ** 2 / _mean_psi_product(s, s))
-
-
 def _tau_efficiency(first: float, second: float) -> float:
     # The score is mix * psi(z / first) + psi(z / second) / ratio (Yohai and Zamar 1988).
     ratio = second / first
     phi_first, phi_second = normal_mean_u_psi(first), normal_mean_u_psi(second)
-    mix = (_inner_mean(2 * _RHO - _U_PSI, second) + 2 * erfc(second / math.sqrt(2))) / phi_first
+    mix = (_inner_mean(2 * RHO - U_PSI, second) + 2 * erfc(second / math.sqrt(2))) / phi_first
     mean_square = (
         mix**2 * _mean_psi_product(first, first)
         + 2 * mix / ratio * _mean_psi_product(first, second)
@@ -134,7 +136,7 @@ def _tau_efficiency(first: float, second: float) -> float:
 def _mean_psi_product(small: float, large: float) -> Array:
     """Return the mean of ``psi(Z / small) * psi(Z / large)``."""
     shrink = small / large
-    return _inner_mean(np.convolve(_U_PSI, _U_PSI[1:] * shrink ** np.array([1, 3, 5])), small)
+    return _inner_mean(np.convolve(U_PSI, U_PSI[1:] * shrink ** np.array([1, 3, 5])), small)
 
 
 def _inner_mean(coefficients: Array, s: ArrayLike) -> Array:
