@@ -134,6 +134,11 @@ def descendants(node: Node) -> list[Node]:
     return found
 
 
+def domain(node: Node) -> list[Node]:
+    """Return the constraints within which an expression is finite, or none if an indicator hides them."""
+    return [] if any(isinstance(part, cp.transforms.indicator) for part in descendants(node)) else node.domain
+
+
 def is_discrete(constraint: Node) -> bool:
     """Return whether a constraint brings integer variables of its own."""
     return isinstance(constraint, cp.FiniteSet)

@@ -64,11 +64,14 @@ class Comparison:
         for axis, name in zip(axes, ("seconds", measure), strict=True):
             axis.scatter(table[name].clip(_PLOT_FLOOR, 1 / _PLOT_FLOOR), places, c=colours, zorder=3)
             axis.set(xscale="log", xlabel=name)
+            axis.tick_params(axis="x", which="minor", labelbottom=False)
             axis.grid(alpha=0.3)
         axes[1].set_xlabel(f"{measure} (zero is drawn at {_PLOT_FLOOR:g})")
         if measure == "optimality":
             axes[1].axvline(OPTIMALITY_LIMIT, color="grey", linestyle="--", label='limit for "optimal"')
             axes[1].legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+        decades = np.log10(axes[0].get_xlim())
+        axes[0].set_xlim(10 ** np.floor(decades[0]), 10 ** np.ceil(decades[1]))
         axes[0].set_yticks(places, table["backend"] + " (" + table["status"] + ")")
         axes[0].set_ylim(len(table) - 0.5, -0.5)
         return figure
@@ -93,6 +96,7 @@ def compare(
     Comparison
     """
     import pandas as pd
+    import scipy.optimize  # noqa: F401 - now, so that the time of "slsqp" does not include it
 
     if backends is None:
         names = [*OWN_BACKENDS, *cp.installed_solvers()]

@@ -94,7 +94,7 @@ class Folded:
     @cached_property
     def _domain(self) -> Rest:
         """The bounds within which the leftover is finite."""
-        domain = [] if self.leftover is None else self.leftover.domain
+        domain = [] if self.leftover is None else nodes.domain(self.leftover)
         return DirectRest(self.layout, np.zeros(self.layout.size), [], domain).rest
 
     def in_domain(self, x: Array) -> Array:

@@ -45,9 +45,9 @@ def test_refusals_failures_and_time_limits_are_rows(monkeypatch):
         raise MemoryError("too large")
 
     monkeypatch.setattr(ConicRun, "solve", fail)
-    comparison = cr.compare(problem, ["auto", "SCS"])
+    comparison = cr.compare(problem, ["auto", "HIGHS"])
     assert comparison.table["status"].tolist() == ["optimal", "solver_error"]
-    assert "SCS: MemoryError: too large" in str(comparison)
+    assert "HIGHS: MemoryError: too large" in str(comparison)
 
 
 def test_a_problem_that_cannot_be_folded_has_distances_but_no_optimality():
