@@ -15,7 +15,7 @@ from cvxrobust.losses import Array, Loss
 from cvxrobust.solvers.algebra import squared_norms, widened
 from cvxrobust.solvers.measures import ROUNDING, Gauge, gauge, typical_slope
 from cvxrobust.solvers.model import check_size
-from cvxrobust.solvers.newton import WARM_DAMPING, Plan
+from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps
 from cvxrobust.solvers.rows import Rows, Term, add
 from cvxrobust.solvers.smoothing import Ramps, ramp_rows, ramps
@@ -60,40 +60,36 @@ def keeps_all(term: Term, x: Array, growth: float = 1.0) -> bool:
 
 def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth: float, max_iter: int) -> Solution:
     """Solve exactly from a point near the optimum, or end with "user_limit" if more rows must be kept than planned."""
-    if can_rest_at_zero(rest) is None:
-        for term in kinked:
-            check_size(term.rows, term.rows.width)
-    sizes, iterations, least_gap = gauge(kinked + smooth, x), 0, np.inf
+    for term in kinked if can_rest_at_zero(rest) is None else []:
+        check_size(term.rows, term.rows.width)
+    sizes, iterations, least = gauge(kinked + smooth, x), 0, np.inf
     splits = [_split(term, x, growth, *size) for term, *size in zip(kinked, *sizes[3:], strict=False)]
+    own = 0 if rest.hinges is None else len(rest.hinges.offset)
     while iterations < max_iter:
-        stiffness, reach = _stiffness(kinked, splits, sizes, len(x)), 30 * growth**2
-        small = _small_problem(
-            splits, rest, x, reach * np.sqrt(sizes.unit / np.where(stiffness > 0, stiffness, 1e-300))
-        )
-        plan = Plan(
-            max_iter - iterations, damping=WARM_DAMPING if iterations else 0.1, sizes=sizes, stiffness=stiffness
-        )
+        stiffness = _stiffness(splits, sizes, len(x))
+        small = _small_problem(splits, rest, x)
+        if any(split.shape for split in splits):
+            small = _boxed(small, x, stiffness / sizes.unit, 30 * growth**2)
+        plan = Plan(max_iter - iterations, EXACT, WARM_DAMPING if iterations else 0.1, sizes=sizes, stiffness=stiffness)
         solution = descend_sparsely(smooth, small, x, plan)
-        iterations += solution.iterations
-        if solution.multipliers is None:
+        x, multipliers, iterations = solution.x, solution.multipliers, iterations + solution.iterations
+        if multipliers is None:
             return replace(solution, iterations=iterations)
-        x, own = solution.x, 0 if rest.hinges is None else len(rest.hinges.offset)
-        sizes, stale = gauge(kinked + smooth, x), sizes
-        gap = _kept_gap(splits, x, solution.multipliers.hinges[own:])
-        checks = [_leavers(split, x, size) for split, size in zip(splits, sizes.sizes, strict=False)]
-        gap = max(gap + sum(check[0] for check in checks) - sizes.rounding, 0) / sizes.unit
-        boxed = ((x == small.lower) & (x > rest.lower)) | ((x == small.upper) & (x < rest.upper))
-        leavers = [check[1] for check in checks]
-        error = solution.optimality * stale.unit / sizes.unit
+        sizes = gauge(kinked + smooth, x)
+        gaps, leavers = zip(*map(partial(_leavers, x), splits, sizes.sizes), strict=True) if splits else ((), ())
+        gap = max(sum(gaps) + _kept_gap(splits, x, multipliers.hinges[own:]) - sizes.rounding, 0) / sizes.unit
+        error, left = solution.optimality * solution.unit / sizes.unit, any(map(len, leavers))
+        boxed = (((x == small.lower) & (x > rest.lower)) | ((x == small.upper) & (x < rest.upper))).any()
         # From a poor start the small problem was solved in poor units, so go on for as long as that helps.
-        stalled = not any(map(len, leavers)) and max(gap, error) > least_gap / 2 and (gap < 1e-9 or gap < 10 * error)
-        if ((gap <= GAP + 2 * error and error < 1e-9) or stalled) and not boxed.any():
-            multipliers = solution.multipliers._replace(hinges=solution.multipliers.hinges[:own])
+        stalled = not left and max(gap, error) > least / 2 and gap < max(1e-9, 10 * error)
+        if not boxed and (stalled or (gap <= GAP + 2 * error and error < 1e-8)):
+            multipliers = multipliers._replace(hinges=multipliers.hinges[:own])
             return Solution(x, "optimal", iterations, multipliers, max(gap, error), *sizes[:2])
-        crowded = any(len(new) > len(split.numbers) + 10 for split, new in zip(splits, leavers, strict=True))
-        if crowded or (boxed.any() and not any(map(len, leavers))):
+        if (boxed and not left) or any(
+            len(new) > len(old.numbers) + 10 for old, new in zip(splits, leavers, strict=True)
+        ):
             break
-        splits, least_gap = list(map(_with_rows, splits, leavers)), min(least_gap, max(gap, error))
+        splits, least = list(map(_with_rows, splits, leavers)), min(least, max(gap, error))
     return Solution(x, "user_limit", iterations)
 
 
@@ -137,10 +133,11 @@ def _with_rows(split: Split, numbers: Array) -> Split:
     return split._replace(numbers=numbers, kept=split.term.rows.take(numbers))
 
 
-def _stiffness(kinked: list[Term], splits: list[Split], sizes: Gauge, size: int) -> Array:
+def _stiffness(splits: list[Split], sizes: Gauge, size: int) -> Array:
     """Return the curvature that the kinked terms give each unknown, seen from afar."""
     stiffness = np.zeros(size)
-    for term, split, spread in zip(kinked, splits, sizes.spreads, strict=False):
+    for split, spread in zip(splits, sizes.spreads, strict=False):
+        term = split.term
         rows = split.kept if split.shape is None else term.rows.probe
         squares = np.append(squared_norms(rows.X, axis=0) / rows.count, np.ones(int(rows.intercept)))
         if split.shape is not None:  # a rare column may be missing from the probe
@@ -151,8 +148,8 @@ def _stiffness(kinked: list[Term], splits: list[Split], sizes: Gauge, size: int)
     return stiffness
 
 
-def _small_problem(splits: list[Split], rest: Rest, x: Array, reach: Array) -> Rest:
-    """Return the rest with the kept rows and the tangents, and a box where tangents alone could be unbounded."""
+def _small_problem(splits: list[Split], rest: Rest, x: Array) -> Rest:
+    """Return the rest with the kept rows and the tangents of the others."""
     linear, parts = rest.linear.copy(), []
     for term, _, kept, shape, anchor, pull in splits:
         matrix, worth = widened(-kept.matrix(), term.index, rest.size), term.factor * kept.weigh(np.ones(kept.count))
@@ -163,10 +160,14 @@ def _small_problem(splits: list[Split], rest: Rest, x: Array, reach: Array) -> R
         if shape is not None:
             kept_pull = kept.transpose_dot(kept.weigh(sum(shape.slopes(kept.residuals(anchor)))))
             linear[term.index] -= term.factor * (pull - kept_pull)
-    if any(split.shape for split in splits):
-        reach = np.where(reach < 1e100, reach, np.inf)
-        rest = replace(rest, lower=np.maximum(rest.lower, x - reach), upper=np.minimum(rest.upper, x + reach))
     return replace(rest, linear=linear).with_hinges(parts)
+
+
+def _boxed(rest: Rest, x: Array, stiffness: Array, spreads: float) -> Rest:
+    """Keep each unknown from moving the fit by more than so many typical residuals, as tangents alone might."""
+    reach = np.divide(spreads, np.sqrt(stiffness), out=np.full(len(x), np.inf), where=stiffness > 0)
+    centre = np.clip(x, rest.lower, rest.upper)
+    return replace(rest, lower=np.maximum(rest.lower, centre - reach), upper=np.minimum(rest.upper, centre + reach))
 
 
 def _kept_gap(splits: list[Split], x: Array, slopes: Array) -> float:
@@ -180,7 +181,7 @@ def _kept_gap(splits: list[Split], x: Array, slopes: Array) -> float:
     return gap
 
 
-def _leavers(split: Split, x: Array, size: float) -> tuple[float, Array]:
+def _leavers(x: Array, split: Split, size: float) -> tuple[float, Array]:
     """Return the replaced rows' share of the duality gap, and the numbers of those that left their tangents."""
     term, numbers, _, shape, anchor, _ = split
     if shape is None:

@@ -8,8 +8,8 @@ from cvxrobust.losses import Array, LinearTailed, PiecewiseLinear
 from cvxrobust.solvers.algebra import DENSE_WIDTH
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.kept_rows import finish, keeps_all
-from cvxrobust.solvers.measures import data_size, gauge
-from cvxrobust.solvers.newton import EXACT, FAR, WARM_DAMPING, Plan
+from cvxrobust.solvers.measures import Gauge, data_size, gauge
+from cvxrobust.solvers.newton import EXACT, FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.smoothing import approach
@@ -18,6 +18,7 @@ from cvxrobust.solvers.working_set import descend_sparsely
 
 MAX_SAMPLE_ENTRIES = 20_000_000
 REMOTE_SAMPLE_ROWS = 20_000
+_UNIT_GAUGE = Gauge(1.0, 0.0, 1.0, [], [])
 
 
 def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_iter: int = 500) -> Solution:
@@ -33,15 +34,26 @@ def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_i
     terms = [term for term in terms if term.factor > 0 and term.rows.total_weight > 0]
     x = None if start is None else np.concatenate([start, np.zeros(rest.size - len(start))])
     if not terms:
-        sizes = gauge([], np.zeros(0))._replace(unit=1.0)
-        return verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=sizes)))
+        return verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=_UNIT_GAUGE)))
+    solution = _in_good_basis(terms, rest, x, max_iter)
+    if solution.status == "unbounded" or (solution.status == "user_limit" and solution.iterations < max_iter):
+        # Whether the constraints can be met does not depend on the losses, whose outliers can obscure it.
+        zero = np.zeros(rest.size)
+        if descend([], replace(rest, linear=zero), zero, Plan(1, sizes=_UNIT_GAUGE)).status == "infeasible":
+            return replace(solution, status="infeasible")
+        if not rest.linear.any() or solution.status == "user_limit":
+            return replace(solution, status="optimal_inaccurate", optimality=np.inf)
+    return verdict(solution)
+
+
+def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, max_iter: int) -> Solution:
     basis = well_conditioned(terms, rest)
     if basis is None:
-        return verdict(_solve(terms, rest, x, max_iter, EXACT))
-    x = first_guess(terms, rest) if x is None and thinned(terms) is None else x
-    solution = _solve(basis.terms, basis.rest, None if x is None else basis.forward(x), max_iter, EXACT, start is None)
-    solution = basis.back(solution)
-    return verdict(replace(solution, rounding=gauge(terms, solution.x).rounding))
+        return _solve(terms, rest, x, max_iter, EXACT)
+    start = None if x is None else basis.forward(x)
+    guess = basis.forward(first_guess(terms, rest))
+    solution = basis.back(_solve(basis.terms, basis.rest, start, max_iter, EXACT, guess))
+    return replace(solution, rounding=gauge(terms, solution.x).rounding)
 
 
 def verdict(solution: Solution) -> Solution:
@@ -74,14 +86,14 @@ def thinned(terms: list[Term]) -> list[Term] | None:
 
 
 def _solve(
-    terms: list[Term], rest: Rest, x: Array | None, max_iter: int, tolerance: float, cold: bool = False
+    terms: list[Term], rest: Rest, x: Array | None, max_iter: int, tolerance: float, guess: Array | None = None
 ) -> Solution:
-    warm = x is not None and not cold
+    warm, guess = x is not None, first_guess(terms, rest) if guess is None else guess
     if x is None:
         thin = thinned(terms)
-        rough = None if thin is None else _solve(thin, rest, None, 100, FAR)
+        rough = None if thin is None else _solve(thin, rest, None, 100, FAR, guess)
         warm = rough is not None and rough.status == "optimal"
-        x = rough.x if rough is not None and warm else first_guess(terms, rest)
+        x = rough.x if rough is not None and warm else guess
     solution = Solution(x, "user_limit", 0)
     if not any(isinstance(term.loss, PiecewiseLinear) for term in terms) and not _is_signal(terms, rest):
         solution = _by_newton(terms, rest, x, Plan(max_iter, tolerance, WARM_DAMPING if warm else 1.0))
@@ -96,8 +108,10 @@ def _solve(
 
 def _is_signal(terms: list[Term], rest: Rest) -> bool:
     """Return whether the rest is about as large as the losses, so that one solve of both beats several of the rest."""
-    hinges = 0 if rest.hinges is None else len(rest.hinges.offset)
-    return rest.size > DENSE_WIDTH and 4 * hinges > sum(term.rows.count for term in terms)
+    count = sum(term.rows.count for term in terms)
+    rest_rows = sum(len(part.offset) for part in (rest.hinges, rest.cones) if part is not None)
+    large = rest.size > (DENSE_WIDTH if rest.cones is None else 60)
+    return large and 4 * rest_rows > count and 3 * rest.size > count and all(term.rows.is_local for term in terms)
 
 
 def _starved(terms: list[Term], x: Array) -> list[bool]:
@@ -127,7 +141,7 @@ def _by_kept_rows(terms: list[Term], rest: Rest, x: Array, warm: bool, max_iter:
     starved = _starved(terms, x)
     needs = [isinstance(term.loss, PiecewiseLinear) or hungry for term, hungry in zip(terms, starved, strict=True)]
     can = [isinstance(term.loss, PiecewiseLinear | LinearTailed) for term in terms]
-    iterations, growth = 0, 1.0
+    iterations, growth = 0, np.inf if _is_signal(terms, rest) else 1.0
     while True:
         keep = needs if any(needs) and growth < 9 else can
         smooth = [term for term, kept in zip(terms, keep, strict=True) if not kept]

@@ -85,7 +85,7 @@ class Proposal(NamedTuple):
 def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
     """Minimise smooth terms plus the rest. The status is "optimal", "infeasible" or, failing those, "user_limit".
 
-    Without terms there is one subproblem, which may also be "unbounded".
+    Without terms that have linear tails, it may also be "unbounded".
     """
     for term in given:
         check_size(term.rows, term.rows.width)
@@ -93,6 +93,9 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
     state = State(x, _evaluate(terms, plan, x, plan.damping), plan.damping)
     sizes, feasible = plan.sizes or gauge(terms, x), rest.admits(x)
     slopes, last_decrease, drift, iteration = None, np.inf, 0.0, 0
+    # A linear reward can outweigh linear tails, though never their quadratic model. Then the steps run away.
+    start, tailed = x, any(hasattr(term.loss, "edge") for term in terms)
+    runaway = 1e9 * sizes.unit if tailed and rest.linear.any() else np.inf
     for iteration in range(1, min(plan.max_iter, plan.patience) + 1):
         x, model = state[:2]
         if plan.tuner is not None:
@@ -103,11 +106,14 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
             state = state._replace(model=(model := retuned or _evaluate(terms, plan, x, state.damping)))
         step = minimize_quadratic(*model[:2], rest, x, sizes.unit, slopes=slopes, stiffness=plan.stiffness)
         if step.multipliers is None:
-            if step.status == "infeasible" or (step.status == "unbounded" and not terms):
+            if step.status == "infeasible" or (step.status == "unbounded" and not tailed):
                 return Solution(x, step.status, iteration)
             break
         slopes, unit = step.multipliers.hinges, sizes.unit * sizes.core
-        proposal = _propose(state, step.x, rest, sizes.rounding**2 / unit + 2 * step.error * sizes.unit)
+        rounding = sizes.rounding * min(sizes.rounding / unit, 1.0)
+        proposal = _propose(state, step.x, rest, rounding + 2 * step.error * sizes.unit)
+        if feasible and proposal.decrease > runaway:
+            return Solution(start, "user_limit", iteration)
         excess = max(proposal.decrease - proposal.noise, 0.0) if terms else 0.0
         solved = not terms or (feasible and excess <= plan.tolerance * unit)
         if solved and drift**2 <= plan.tolerance + proposal.noise / sizes.unit:

@@ -12,6 +12,7 @@ from cvxrobust.solvers.subproblem.scaling import Point, Program
 
 GIVE = 1e-6  # the softness lent to active rows, so that dependent ones do no harm; refinement takes it back
 TOLERANCE = 1e-11
+MAX_REVISIONS = 30  # about the factorisations that the interior point method needs
 
 
 def active_set(program: Program, step: Array, slopes: Array, sides: Array, patience: int) -> Point | None:
@@ -32,7 +33,7 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
     held = (step == rest.lower) | (step == rest.upper) | ((step == program.kinks) & (rest.l1 > 0))
     left, right, _ = _segments(program, step, pull, held)
     fewest, cycling = np.inf, False
-    while patience >= 0:
+    for _ in range(MAX_REVISIONS):
         step, slopes, pull, error = _stationary_point(program, step, slopes, sides, left, right)
         strayed = (step < left - TOLERANCE) | (step > right + TOLERANCE)
         step = np.minimum(np.maximum(step, left), right)
@@ -49,6 +50,8 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
             patience, fewest = patience - (changes >= fewest), min(fewest, changes)
             if cycling and not len(sides):  # releasing many at once is what makes correlated unknowns overshoot
                 released &= np.abs(pull) - rest.l1 >= 0.5 * (np.abs(pull) - rest.l1)[released].max(initial=0)
+        if patience < 0:
+            break
         sides = new_sides
         left = np.where(strayed, step, np.where(released, new_left, left))
         right = np.where(strayed, step, np.where(released, new_right, right))
