@@ -17,7 +17,6 @@ from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.affine.transpose import transpose
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
-from cvxpy.atoms.elementwise.huber import HuberAtom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
@@ -40,6 +39,7 @@ _KINDS: dict[type, str] = {
     **dict.fromkeys((Promote, broadcast_to, index, special_index, reshape, transpose, conj), "rearrange"),
     **dict.fromkeys((Hstack, Vstack, Concatenate), "stack"),
 }
+_HUBER = type(cp.huber(0.0))  # its name differs between releases
 _BOUND_ATTRIBUTES = {"nonneg", "pos", "nonpos", "neg", "bounds"}
 
 
@@ -81,7 +81,7 @@ def stock_loss(node: Node) -> tuple[Loss, Node, float] | None:
     """Read one of CVXPY's atoms as a loss, its argument and a factor. The node holds these values, or sums of them."""
     if type(node) in (cp.abs, cp.norm1):
         return L1(), node.args[0], 1.0
-    if type(node) is HuberAtom:
+    if type(node) is _HUBER:
         delta = float(value_of(node.M))
         return (Huber(delta), node.args[0], 1.0) if 0 < delta < np.inf else None
     if type(node) is cp.quad_over_lin and node.args[1].is_constant():
