@@ -34,8 +34,8 @@ def weighted_median(values: Array, weights: Array | None = None) -> float:
 
 def effective_count(rows: RowSource) -> float:
     """Return the number of observations. Integer weights count repeats; other weights are only relative."""
-    counts = rows.probe.weights is not None and not rows.reduce(lambda block: np.count_nonzero(block.weights % 1))
-    return rows.total_weight if counts else rows.weighted_count
+    fractions = rows.probe.weights is None or rows.reduce(lambda block: np.any(block.weigh(np.ones(block.count)) % 1))
+    return rows.weighted_count if fractions else rows.total_weight
 
 
 @dataclass(frozen=True)

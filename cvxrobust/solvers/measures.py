@@ -89,7 +89,7 @@ def _block_change(loss: Loss, x: Array, step: Array, block: Rows) -> float:
     r, move = block.residuals(x), -block.fitted(step)
     if isinstance(loss, LinearTailed | PiecewiseLinear):
         # A row that stays in a linear tail changes by the same amount wherever in the tail it lies.
-        bend = loss.edge if isinstance(loss, LinearTailed) else max(abs(kink.position) for kink in loss.kinks)
+        bend = loss.edge if isinstance(loss, LinearTailed) else max(float(np.abs(kink.position)) for kink in loss.kinks)
         reach = bend + np.abs(move)
         r = np.clip(r, -reach, reach)
         return float(block.weigh(loss.rho(r + move) - loss.rho(r)).sum())

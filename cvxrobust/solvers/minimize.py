@@ -7,13 +7,14 @@ import numpy as np
 from cvxrobust.losses import Array, LinearTailed, PiecewiseLinear
 from cvxrobust.solvers.algebra import DENSE_WIDTH
 from cvxrobust.solvers.conditioning import well_conditioned
-from cvxrobust.solvers.kept_rows import finish, keeps_all
+from cvxrobust.solvers.kept_rows import finish
 from cvxrobust.solvers.measures import Gauge, data_size, gauge
 from cvxrobust.solvers.newton import EXACT, FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.smoothing import approach
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
+from cvxrobust.solvers.splits import keeps_all
 from cvxrobust.solvers.working_set import descend_sparsely
 
 MAX_SAMPLE_ENTRIES = 20_000_000

@@ -133,7 +133,7 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
 
 
 def _evaluate(terms: list[Term], plan: Plan, x: Array, damping: float | None) -> Model:
-    return local_model(terms, x, damping, plan.tuner and plan.tuner.observer(terms))
+    return local_model(terms, x, damping, None if plan.tuner is None else plan.tuner.observer(terms))
 
 
 def _propose(state: State, x: Array, rest: Rest, noise: float) -> Proposal:

@@ -124,7 +124,11 @@ class Rest:
     def restricted(self, chosen: Array) -> "Rest":
         """Return the rest in the ``chosen`` unknowns, with the others held at zero."""
         return Rest(
-            *(part[chosen] for part in (self.linear, self.ridge, self.l1, self.lower, self.upper)),
+            self.linear[chosen],
+            self.ridge[chosen],
+            self.l1[chosen],
+            self.lower[chosen],
+            self.upper[chosen],
             None if self.quadratic is None else submatrix(self.quadratic, chosen),
             self.hinges and self.hinges._replace(matrix=self.hinges.matrix[:, chosen]),
             self.cones and self.cones._replace(matrix=self.cones.matrix[:, chosen]),

@@ -1,5 +1,6 @@
 """Approaching the optimum of losses with kinks, by rounding the kinks off and taking Newton steps."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -28,14 +29,18 @@ class Ramps:
             for kink in self.kinks
         ]
 
+    def psi(self, r: Array) -> Array:
+        """Return the slope."""
+        return _total(self.slopes(r))
+
     def derivatives(self, r: Array) -> tuple[Array, Array]:
         """Return the slope and the curvature."""
         curvatures = [(np.abs(r - k.position) < self.edge) * ((k.high - k.low) / 2 / self.edge) for k in self.kinks]
-        return _total(self.slopes(r)), _total(curvatures)
+        return self.psi(r), _total(curvatures)
 
     def distances(self, r: Array) -> Array:
         """Return how far each residual is from the nearest kink."""
-        return np.minimum.reduce([np.abs(r - kink.position) for kink in self.kinks])
+        return functools.reduce(np.minimum, [np.abs(r - kink.position) for kink in self.kinks])
 
     def _offset(self, r: Array, kink: Hinge) -> Array:
         return np.clip(r - kink.position, -self.edge, self.edge)
@@ -47,7 +52,7 @@ def _total(parts: list[Array]) -> Array:
 
 def ramp_rows(term: Term, x: Array) -> int:
     """Return how many rows should lie on the ramps: enough for a Hessian, and to bring the fit within their reach."""
-    width = min(term.rows.width, 2 * np.count_nonzero(term.part(x)) + 30)
+    width = min(term.rows.width, 2 * int(np.count_nonzero(term.part(x))) + 30)
     return int(max(12 * width, 0.6 * (term.rows.count * width) ** 0.5, 60))
 
 

@@ -69,8 +69,8 @@ def _pull(gradient: Array, rest: Rest, x: Array, multipliers: Multipliers | None
 
 def _grown(working: Array, excess: Array) -> Array:
     """Add the worst violators, at most doubling the set, and a few near misses, which often enter next."""
-    excess, count = np.where(working, -np.inf, excess), np.count_nonzero(working)
-    batch = min(max(count, FIRST_BATCH), np.count_nonzero(excess > 0) + max(count // 8, FIRST_BATCH // 3))
+    excess, count = np.where(working, -np.inf, excess), int(working.sum())
+    batch = min(max(count, FIRST_BATCH), int(np.sum(excess > 0)) + max(count // 8, FIRST_BATCH // 3))
     working[np.argpartition(-excess, min(batch, len(excess) - 1))[:batch]] = True
     return working
 

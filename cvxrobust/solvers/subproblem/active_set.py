@@ -39,7 +39,7 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
         step = np.minimum(np.maximum(step, left), right)
         new_left, new_right, released = _segments(program, step, pull, left == right)
         new_sides = _sides(program, step, slopes, sides) if len(sides) else sides
-        changes = np.count_nonzero(strayed | released) + np.count_nonzero(new_sides != sides)
+        changes = int(np.count_nonzero(strayed | released) + np.count_nonzero(new_sides != sides))
         slopes = np.minimum(np.maximum(slopes, hinges.low), hinges.high)
         if changes == 0:
             return Point(step, Multipliers(pull, slopes, np.zeros(0)), error) if error < 100 * TOLERANCE else None

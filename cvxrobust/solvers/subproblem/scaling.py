@@ -127,7 +127,7 @@ def natural_units(gradient: Array, curvature: Array, rest: Rest, x: Array, unit:
 
 def zoomed(units: Units, zoom: float) -> Units:
     """Return units for a step that is ``zoom`` times as long. The losses grow in proportion, not as its square."""
-    return Units(*(zoom * part for part in units))
+    return Units(zoom * units.objective, zoom * units.unknowns, zoom * units.hinges, zoom * units.cones)
 
 
 def balanced(units: Units, rest: Rest) -> Units:
