@@ -47,6 +47,8 @@ def run_auto(job: Job, *, must_fold: bool = False) -> Answer:
 
 def folding_pays(folded: Folded) -> bool:
     """Return whether to fold: unless the cones of the rest dominate, and the data suits a conic solver."""
+    if folded.direct.rest.l1.any():
+        return True  # a conic solver would lose the lasso's exact zeros
     size = sum(_widest(part) / (ROWS_PER_CONE_ROW if _is_polyhedral(part) else 1) for part in folded.unread)
     size += sum(variable.size for variable in folded.layout.variables if nodes.structure(variable) & {"PSD", "NSD"})
     rows = sum(term.rows.count for term in folded.terms)

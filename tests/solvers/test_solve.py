@@ -117,6 +117,7 @@ def test_a_problem_without_variables():
     assert cr.solve(cp.Problem(cp.Minimize(cp.sum(cr.l1(y))))).value == pytest.approx(np.abs(y).sum())
 
 
+@pytest.mark.skipif(bool({"ECOS_BB", "MOSEK"} & set(cp.installed_solvers())), reason="a solver takes the default form")
 def test_rsbn_with_integer_variables_points_to_the_other_form():
     b = cp.Variable(3, integer=True)
     with pytest.raises(cr.UnsuitableBackend, match='form="soc"'):
