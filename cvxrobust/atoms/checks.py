@@ -24,6 +24,7 @@ def checked_residual(x: Any) -> cp.Expression:
 def checked_delta(delta: Any) -> cp.Expression:
     """Return ``delta`` as a scalar expression, or raise. A Parameter's value is checked whenever it is used."""
     if not isinstance(delta, cp.Expression):
+        delta = delta[()] if isinstance(delta, np.ndarray) else delta
         check_between("delta", delta, 0, np.inf)
         return cp.Constant(float(delta))
     if delta.variables() or delta.size != 1 or delta.is_complex():

@@ -1,7 +1,7 @@
 """The atoms of the Huber, l1, dead-zone and quantile losses."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 
@@ -47,7 +47,7 @@ class DeadZoneAtom(LossAtom):
 
     @property
     def loss(self) -> DeadZone:
-        return DeadZone(self.delta)
+        return DeadZone(cast(float, self.delta))
 
     def core_numbers(self, sizes: Sizes) -> tuple[float, ...]:
         return (sizes.unit / self.loss.delta,)

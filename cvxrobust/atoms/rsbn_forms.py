@@ -13,7 +13,9 @@ from cvxrobust.atoms.base import Core, LossAtom, below_product
 from cvxrobust.atoms.scaling import Sizes, Tails
 from cvxrobust.losses import RSBN, Array
 
-LARGEST_EXP_DATA = 1e4  # in units of about delta; with more, interior-point methods stall on exponential cones
+# Beyond these limits, interior-point methods stall on exponential cones, and second-order ones take their place.
+EXP_ALPHAS = (1e-7, 0.9)
+LARGEST_EXP_DATA = 1e4  # in units of about delta
 
 
 class RSBNSocAtom(LossAtom):
@@ -54,7 +56,7 @@ class RSBNExpAtom(RSBNSocAtom):
     cones = (cp.SOC, cp.ExpCone)
 
     def core_form(self, tails: Tails, numbers: Sequence[Any]) -> Core:
-        if cp.norm_inf(tails.constant).value > LARGEST_EXP_DATA:
+        if not EXP_ALPHAS[0] <= self.alpha <= EXP_ALPHAS[1] or cp.norm_inf(tails.constant).value > LARGEST_EXP_DATA:
             return super().core_form(tails, numbers)
         in_units, factor = numbers
         v, square = cp.Variable(self.size), cp.Variable(self.size)
@@ -82,12 +84,18 @@ def logarithmic_terms() -> tuple[float, Array, Array]:
 
 @lru_cache
 def rational_terms(alpha: float) -> tuple[float, Array, Array]:
-    """Return ``q, w, x`` such that ``-log(cos(t))`` is close to ``t**2 * (q + sum(w / (1 - x * t**2)))``."""
+    """Return ``q, w, x`` such that ``-log(cos(t))`` is close to ``t**2 * (q + sum(w / (1 - x * t**2)))``.
+
+    The rates are the reciprocal poles of a rational fit over the core. Its cones need every number to be positive.
+    """
     from scipy.interpolate import AAA
 
+    alpha = min(alpha, 0.9)  # a narrower core is too nearly quadratic to show a pole
     lambda1 = RSBN(alpha=alpha).lambda1
     t = lambda1 * np.sin(np.linspace(0, math.pi / 2, 500)[1:])
     values = RSBN(lambda1, alpha).rho(t) / t**2
     rates = 1 / AAA(t**2, values, rtol=1e-8).poles().real
     terms = np.linalg.lstsq(1 / (1 - np.outer(t**2, [0, *rates])), values)[0]
+    if np.any(terms < 0) or np.any(rates < 0) or np.any(rates * lambda1**2 >= 1):
+        raise ValueError(f"alpha={alpha:g} is too small for the second-order form.")
     return terms[0], terms[1:], rates

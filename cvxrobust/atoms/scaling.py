@@ -44,30 +44,26 @@ def scaling(loss: Loss, delta: float | None, linear: cp.Expression, constant: cp
     centre = np.median(values)
     bulk = np.where(gross_outliers(linear, values, delta or 0.0, slopes), centre, values)
     shift = values - bulk
-    typical = _typical_size(bulk - centre, delta)
+    spread = float(np.mean(np.abs(bulk - centre))) or delta or 1.0
+    # The floors are for residuals far larger than their constant term, as when the data come in by a constraint.
+    typical = max(spread, 1e-6) if delta is None else min(delta, max(spread, 0.03 * delta))
     # This unit gives the primal and the dual variables the same size, since solvers have one tolerance for both.
     unit = math.sqrt(typical / max(high, -low))
+    # Bounds on tiny tails are magnified, or a solver would stop as soon as the objective fell below its tolerance.
+    least_room = min(max(spread / unit, 0.01), 1.0)
     tails = Tails(
         1 / unit,
         bulk / unit,
         np.maximum(high * shift, low * shift),
         high * unit,
         -low * unit,
-        *_bound(np.maximum(shift, 0) / unit),
-        *_bound(np.maximum(-shift, 0) / unit),
+        *_bound(np.maximum(shift, 0) / unit, least_room),
+        *_bound(np.maximum(-shift, 0) / unit, least_room),
     )
     return tails, Sizes(unit, typical)
 
 
-def _typical_size(deviations: Array, delta: float | None) -> float:
-    size = float(np.mean(np.abs(deviations)))
-    if size == 0:
-        return delta or 1.0
-    # The floors keep rounding noise in a nearly constant term from setting the units.
-    return max(size, 1e-8) if delta is None else min(delta, max(size, 1e-3 * min(delta, 1.0)))
-
-
-def _bound(room: Array) -> tuple[Array, Array]:
-    """Return the factor and the constant of ``tail + room >= 0``, divided through so that neither exceeds 1."""
-    factor = 1 / np.maximum(room, 1.0)
+def _bound(room: Array, least: float) -> tuple[Array, Array]:
+    """Return the factor and the constant of ``tail + room >= 0``, divided by the room or by ``least``."""
+    factor = 1 / np.maximum(room, least)
     return factor, factor * room
