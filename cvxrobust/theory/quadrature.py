@@ -31,6 +31,8 @@ class Noise:
     """Half the interquartile range."""
     edges: Array
     """The panels' ends, in terms of ``Z``."""
+    rough: bool
+    """Whether the density alone misses some mass, so that each panel takes its own from the distribution function."""
 
     @classmethod
     def of(cls, distribution: Any) -> "Noise":
@@ -40,14 +42,15 @@ class Noise:
         reach = spread * np.concatenate([2.0 ** np.arange(-1, 8), 4.0 ** np.arange(4, 60)])
         edges = np.unique(np.clip(median + np.concatenate([-reach, [0], reach]), *distribution.support()))
         edges = _refine(distribution, edges, lambda a, b: _mass_of_halves(distribution, a, b))
-        if abs(_mass(distribution, edges[:-1], edges[1:]).sum() - 1) > 1e-9:
-            # A narrow spike or a jump fell between the nodes; the distribution function cannot miss it.
-            edges = _refine(distribution, edges, lambda a, b: distribution.cdf(b) - distribution.cdf(a))
         mass = _mass(distribution, edges[:-1], edges[1:])
+        if rough := bool(abs(mass.sum() - 1) > 1e-9):
+            # A spike, a jump or a pole fell between the nodes; the distribution function cannot miss it.
+            edges = _refine(distribution, edges, lambda a, b: distribution.cdf(b) - distribution.cdf(a))
+            mass = np.diff(distribution.cdf(edges))
         if not abs(mass.sum() - 1) < 1e-6:
-            raise ValueError(f"The density of noise could not be integrated: its total came to {mass.sum():.8g}.")
+            raise ValueError(f"noise is no distribution on the line: its total mass came to {mass.sum():.8g}.")
         held = np.flatnonzero(mass > 1e-30)
-        return cls(distribution, float(median), float(spread), edges[held[0] : held[-1] + 2])
+        return cls(distribution, float(median), float(spread), edges[held[0] : held[-1] + 2], rough)
 
     def about(self, centre: float) -> "Noise":
         """Return the same law, measured from another centre."""
@@ -57,6 +60,9 @@ class Noise:
         """Return residuals and weights that integrate a function which is smooth between the ``knots``."""
         edges = np.union1d(self.edges, np.clip(self.centre + floats(knots), self.edges[0], self.edges[-1]))
         nodes, weights = _rule(self.distribution, edges[:-1], edges[1:])
+        if self.rough:
+            weights += 1e-300  # a panel may be too narrow to hold a node
+            weights *= (np.diff(self.distribution.cdf(edges)) / weights.sum(axis=1))[:, None]
         return nodes.ravel() - self.centre, weights.ravel()
 
     def mean(self, function: Callable[[Array], Array], knots: ArrayLike) -> float:
@@ -129,11 +135,11 @@ def _refine(distribution: Any, edges: Array, reference: Callable[[Array, Array],
     for _ in range(400):
         middle = (low + high) / 2
         with np.errstate(all="ignore"):
-            rough = np.abs(_mass(distribution, low, high) - reference(low, high)) > _PANEL_TOLERANCE
-        rough &= (low < middle) & (middle < high)
-        if not rough.any() or edges.size + rough.sum() > _MOST_PANELS:
+            wrong = np.abs(_mass(distribution, low, high) - reference(low, high)) > _PANEL_TOLERANCE
+        wrong &= (low < middle) & (middle < high)
+        if not wrong.any() or edges.size + wrong.sum() > _MOST_PANELS:
             break
-        low, middle, high = low[rough], middle[rough], high[rough]
+        low, middle, high = low[wrong], middle[wrong], high[wrong]
         edges = np.union1d(edges, middle)
         low, high = np.concatenate([low, middle]), np.concatenate([middle, high])
     return edges

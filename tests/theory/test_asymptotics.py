@@ -122,10 +122,17 @@ def test_mm_under_a_distant_spike_has_a_closed_form():
     assert_allclose(1 / theory.asymptotic_variance(cr.MMRegressor(), noise), 0.8 * tuning.normal_efficiency(cutoff))
 
 
-def test_a_histogram_is_a_noise():
-    noise = stats.rv_histogram(np.histogram(np.random.default_rng(0).standard_t(4, 5000), 80), density=False)
+@pytest.mark.parametrize(
+    "noise",
+    [
+        stats.rv_histogram(np.histogram(np.random.default_rng(0).standard_t(4, 5000), 80), density=False),
+        stats.gamma(0.1, loc=-1, scale=10),
+    ],
+    ids=["jumps", "pole"],
+)
+def test_rough_densities(noise):
     z = midpoints(noise)
-    r = z - optimize.brentq(lambda centre: np.clip(z - centre, -1, 1).mean(), -1, 1)
+    r = z - optimize.brentq(lambda centre: np.clip(z - centre, -1, 1).mean(), -2, 2)
     expected = np.mean(np.minimum(r * r, 1)) / np.mean(abs(r) < 1) ** 2
     assert_allclose(theory.asymptotic_variance(cr.Huber(1), noise), expected, rtol=1e-4)
 

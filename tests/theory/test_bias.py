@@ -105,3 +105,13 @@ def test_the_result_has_the_shape_of_eps():
 def test_bad_arguments_are_named(arguments):
     with pytest.raises(ValueError, match=f"{next(iter(arguments))} must"):
         theory.max_bias(cr.MMRegressor(), **{"eps": 0.1} | arguments)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_cm95_is_never_less_biased_than_s28_or_cm61(named, model):
+    """The paper's sections 5.1 and 5.2 say otherwise."""
+    cm95, cm61, s28 = (
+        theory.max_bias(named[n], np.linspace(0.002, 0.498, 125), model) for n in ("CM95", "CM61", "S28")
+    )
+    assert np.all(cm95 >= s28 * (1 - 1e-12))
+    assert np.all(cm61 <= s28 * (1 + 1e-12))

@@ -103,3 +103,9 @@ def test_tuning_refuses_what_it_cannot_do(arguments, message):
 def test_bad_constants_are_named(function, delta, alpha, name):
     with pytest.raises(ValueError, match=name):
         function(delta, alpha)
+
+
+@given(alphas, st.floats(0.01, 1), st.sampled_from(list(theory.comparison_laws().values())))
+def test_no_symmetric_noise_within_the_bound_is_worse(alpha, share, noise):
+    delta = noise.ppf(1 - share * alpha / 2)
+    assert theory.asymptotic_variance(cr.RSBN(delta, alpha), noise) <= 1 / theory.fisher_information(delta, alpha)
