@@ -98,7 +98,7 @@ class _HighBreakdownRegressor(RobustRegressor):
         check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
         found = estimate(rows, rest, method, _generator(self.random_state), self.max_iter)
         self._score = _Score(found.cutoffs, found.factors / found.factors.sum())
-        self._searched, self._target = found.searched, found.target
+        self._searched = found.searched
         solution = found.solution
         return Fit(solution.x, found.scale, solution.status, solution.iterations, self._score.weight)
 
@@ -176,7 +176,8 @@ class MMRegressor(_EfficientRegressor):
 
     def _fit(self, rows: RowSource, rest: Rest) -> Fit:
         fit = super()._fit(rows, rest)
-        self._s_cutoff = fit.scale * tuning.s_cutoff(self.breakdown)
+        # As in lmrob, the sandwich takes the scale's equation without its small-sample correction.
+        self._s_cutoff, self._target = fit.scale * tuning.s_cutoff(self.breakdown), float(self.breakdown)
         return fit
 
     def _scale_equation(self) -> ScaleEquation:

@@ -3,8 +3,8 @@
 The biweight is concave in ``u**2``, so each criterion is concave in the squared residuals and lies below its tangent:
 a weighted sum of squares. Lowering that sum lowers the criterion.
 
-S, CM and tau are scaled to be half the noise's variance under normal noise, and MM's loss to be ``r**2 / 2`` near zero.
-The strength of a penalty then means what it does beside half the mean squared residual.
+Each is scaled to be half the noise's variance under normal noise. The strength of a penalty then means what it does
+beside half the mean squared residual.
 """
 
 from abc import ABC, abstractmethod
@@ -41,11 +41,12 @@ class FixedScale(Criterion):
     """The mean of ``rho`` at a given cutoff: the second stage of an MM-estimate."""
 
     cutoff: float
+    factor: float = 1.0
 
     def tangent(self, squares: Squares, floor: Array, guess: Array | None, rough: bool) -> Tangent:
         cutoffs = np.full(len(floor), self.cutoff)
-        value = self.cutoff**2 / 6 * squares.moments(cutoffs)[0]
-        return Tangent(value, cutoffs, cutoffs[:, None].copy(), np.ones((len(floor), 1)))
+        value = self.factor * self.cutoff**2 / 6 * squares.moments(cutoffs)[0]
+        return Tangent(value, cutoffs, cutoffs[:, None].copy(), np.full((len(floor), 1), self.factor))
 
 
 @dataclass(frozen=True)

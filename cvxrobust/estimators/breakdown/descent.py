@@ -7,16 +7,16 @@ only if it does not.
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from cvxrobust.estimators.breakdown import passes
-from cvxrobust.estimators.breakdown.criteria import Criterion
+from cvxrobust.estimators.breakdown.criteria import Criterion, MScale
 from cvxrobust.estimators.breakdown.squares import BINNING_ERROR
 from cvxrobust.losses import Array, Squared
-from cvxrobust.solvers.algebra import dense
+from cvxrobust.solvers.algebra import DENSE_WIDTH, dense
 from cvxrobust.solvers.minimize import minimize
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource, Term, mapped, scattered
@@ -65,7 +65,7 @@ class Problem:
     @property
     def has_grams(self) -> bool:
         """Whether steps come from Gram matrices, which for wide rows would be larger than the rows."""
-        return self.rows.width <= (GRAM_WIDTH if self.rest is None else min(GRAM_WIDTH, self.rows.count))
+        return self.rows.width <= min(GRAM_WIDTH, max(self.rows.count, DENSE_WIDTH))
 
     @cached_property
     def _magnitudes(self) -> tuple[float, Array]:
@@ -127,12 +127,19 @@ def descend(problem: Problem, batch: Batch, steps: int, *, tolerance: float = 0.
 def _gram_steps(problem: Problem, now: Batch, dampings: Array) -> tuple[Array, Array, Array]:
     """Return the next points, their distances in scales (NaN if there is none), and the dampings that were used."""
     width, bend = problem.rows.width, bool(np.any(dampings < 1))
-    gradients, tangents, bends = passes.tangent_sums(problem.rows, now.x, now.cutoffs, now.factors, bend)
+    gradients, tangents, bends, crossed, squared = passes.tangent_sums(
+        problem.rows, now.x, now.cutoffs, now.factors, bend
+    )
+    if bend and problem.rest is not None and isinstance(problem.criterion, MScale):
+        # Against a rest the gradient stays, so the scale moves with each step, and takes the cutoffs along.
+        drift = gradients / (2 * now.value[:, None])
+        term = drift[:, :, None] * (crossed + squared[:, None] * drift / 2)[:, None, :]
+        bends = bends + term + term.mT
     diagonals = np.einsum("kii->ki", tangents)
     diagonals *= 1 + SHIFT
     if problem.rest is None:
         diagonals[diagonals == 0] = 1.0
-    hessians = _convex_hessians(tangents, bends, dampings) if bend else tangents
+    hessians = _convex_hessians(problem.rest, now.x, tangents, bends, dampings) if bend else tangents
     if problem.rest is None:
         # Pivoting is not blind to the columns' units.
         roots = diagonals**-0.5
@@ -153,14 +160,22 @@ def _distances(mean_squares: Array, now: Batch) -> Array:
     return np.where(np.isinf(now.objective), np.inf, np.sqrt(mean_squares) / now.scale)
 
 
-def _convex_hessians(tangents: Array, bends: Array, dampings: Array) -> Array:
+def _convex_hessians(rest: Rest | None, xs: Array, tangents: Array, bends: Array, dampings: Array) -> Array:
     """Return the damped Hessians, having raised each of ``dampings`` until its Hessian is positive definite."""
     hessians = tangents - (1 - dampings)[:, None, None] * bends
-    for i, hessian in enumerate(hessians):
-        empty = np.diag(tangents[i].diagonal() == 0)
-        while dampings[i] < 1 and dpotrf(hessian + empty, clean=0)[1]:
+    for i, (tangent, bend, hessian) in enumerate(zip(tangents, bends, hessians, strict=True)):
+        own: Any = 0.0
+        if rest is not None:
+            x, width = xs[i], len(tangent)
+            own = np.diag(rest.ridge[:width] + (tangent.diagonal() == 0))
+            held = ((x == 0) | (x == rest.lower) | (x == rest.upper))[:width]
+            if dampings[i] < 1 and held.any() and dpotrf(hessian + own, clean=0)[1]:
+                # Unknowns on a kink or a bound will mostly stay, and only the others need their true curvature.
+                tangent, bend = tangent * (held == held[:, None]), bend * ~(held | held[:, None])
+                hessian[:] = tangent - (1 - dampings[i]) * bend
+        while dampings[i] < 1 and dpotrf(hessian + own, clean=0)[1]:
             dampings[i] = min(1.5 * dampings[i] + 0.03, 1.0)
-            hessian[:] = tangents[i] - (1 - dampings[i]) * bends[i]
+            hessian[:] = tangent - (1 - dampings[i]) * bend if dampings[i] < 1 else tangents[i]
     return hessians
 
 

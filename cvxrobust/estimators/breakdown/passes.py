@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,23 +62,43 @@ def tangent_weights(r: Array, cutoffs: Array, factors: Array, bend: bool = False
     for cutoff, factor in zip(cutoffs.T, factors.T, strict=True):
         t = closeness(r * r, cutoff)
         scaled = t * factor[:, None]
-        loss = 4 * scaled * (1 - t) if bend else None
-        parts.append((np.multiply(scaled, t, out=t), loss))
+        lack = 4 * scaled * (1 - t) if bend else None
+        parts.append((np.multiply(scaled, t, out=t), lack))
     return parts[0] if len(parts) == 1 else add(*parts)
 
 
-def tangent_sums(rows: RowSource, xs: Array, cutoffs: Array, factors: Array, bend: bool) -> tuple[Array, Array, Any]:
-    """Return each tangent's gradient and Hessian, and with ``bend`` by how much the criterion's Hessian is less."""
-    return rows.reduce(partial(_block_sums, xs, cutoffs, factors / rows.total_weight, bend))
+class Sums(NamedTuple):
+    """For each candidate, the gradient and the Hessian of its tangent, and what the criterion's Hessian lacks of that.
+
+    The lack is a sum over the rows of ``b * outer(x, x)``. Beside it are those of ``b * r * x`` and ``b * r**2``.
+    """
+
+    gradients: Array
+    tangents: Array
+    bends: Any = None
+    crossed: Any = None
+    squared: Any = None
 
 
-def _block_sums(xs: Array, cutoffs: Array, factors: Array, bend: bool, block: Rows) -> tuple[Array, Array, Any]:
+def tangent_sums(rows: RowSource, xs: Array, cutoffs: Array, factors: Array, bend: bool) -> Sums:
+    """Return the sums for a step, with the last three only if asked to ``bend``."""
+    return Sums(*rows.reduce(partial(_block_sums, xs, cutoffs, factors / rows.total_weight, bend)))
+
+
+def _block_sums(xs: Array, cutoffs: Array, factors: Array, bend: bool, block: Rows) -> tuple[Array, ...]:
     r = residuals(block, xs)
-    weights, loss = tangent_weights(r, cutoffs, factors, bend)
+    weights, lack = tangent_weights(r, cutoffs, factors, bend)
     weights = block.weigh(weights)
-    r *= weights
-    gradients = np.column_stack([r @ block.X, r.sum(axis=1)]) if block.intercept else r @ block.X
-    return -gradients, grams(block, weights), grams(block, block.weigh(loss)) if bend else None
+    sums = -_times_columns(weights * r, block), grams(block, weights)
+    if not bend:
+        return sums
+    lack = block.weigh(lack)
+    pull = lack * r
+    return *sums, grams(block, lack), _times_columns(pull, block), np.vecdot(pull, r)
+
+
+def _times_columns(values: Array, block: Rows) -> Array:
+    return np.column_stack([values @ block.X, values.sum(axis=1)]) if block.intercept else values @ block.X
 
 
 def grams(block: Rows, weights: Array) -> Array:

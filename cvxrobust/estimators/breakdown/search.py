@@ -15,12 +15,11 @@ from cvxrobust.estimators.breakdown.criteria import MScale
 from cvxrobust.estimators.breakdown.descent import Batch, Problem, descend
 from cvxrobust.estimators.breakdown.levels import Levels
 from cvxrobust.estimators.breakdown.sampling import every_row, representative
-from cvxrobust.estimators.breakdown.starts import Frame, subset_fits
+from cvxrobust.estimators.breakdown.starts import Frame, l1_fits, subset_fits
 from cvxrobust.estimators.scale import weighted_median
-from cvxrobust.losses import L1, Array
-from cvxrobust.solvers.minimize import minimize
+from cvxrobust.losses import Array
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Rows, RowSource, Term
+from cvxrobust.solvers.rows import Rows, RowSource
 
 STARTS, SAMPLE_STARTS = 500, 1_000  # on all the rows, and on a sample of them
 START_WORK = 20_000_000_000  # the most multiplications in the first heat, which binds from about 70 columns
@@ -31,6 +30,7 @@ EARLY_ROWS = 300
 BATCH_ENTRIES = 100_000  # which stay in the processor's cache
 TOLERANCE = 1e-7
 TIE = 1e-6
+_NO_START = "No start could take a step: the penalty is unbounded below, or the constraints all but infeasible."
 
 
 class Field(NamedTuple):
@@ -40,10 +40,6 @@ class Field(NamedTuple):
     starts: Array
     early: Rows | None
     central: Array
-
-
-class NoStart(Exception):
-    """No candidate could be made feasible."""
 
 
 def search(problem: Problem, rng: np.random.Generator, *, wide: bool, max_iter: int) -> Batch:
@@ -88,9 +84,8 @@ def _search_sample(problem: Problem, count: int, rng: np.random.Generator, wide:
     rows, rest = problem.rows, problem.rest
     assert isinstance(rows, Rows)
     if wide or rows.width > EXACT_FIT_WIDTH:
-        convex = minimize([Term(rows, L1(), 1 / rows.total_weight)], Rest.empty(rows.width)).x if not wide else None
-        starts = subset_fits(rows, rest, rng, 0 if rest is None else 30)
-        starts = starts if convex is None else np.vstack([starts, _padded(convex[None], rest)])
+        starts = _padded(l1_fits(rows, wide), rest)
+        starts = starts if rest is None else np.vstack([starts, subset_fits(rows, rest, rng, 12)])
         return _final(problem, _heats(problem, starts), max_iter)
     frame = Frame.of(rows)
     problem = replace(problem, rows=frame.rows)
@@ -157,7 +152,7 @@ def _padded(xs: Array, rest: Rest | None) -> Array:
 
 def _first_heat(problem: Problem, starts: Array) -> Batch:
     if not len(starts):
-        raise NoStart
+        raise ValueError(_NO_START)
     parts = [descend(problem, problem.judge(xs, feasible=False, rough=True), 1) for xs in _parts(starts, problem.rows)]
     return functools.reduce(Batch.join, parts)
 
@@ -176,9 +171,9 @@ def _final(problem: Problem, batch: Batch, max_iter: int) -> Batch:
     """Bring the candidates near to their minima."""
     batch = batch.take(np.flatnonzero(np.isfinite(batch.objective)))
     if not len(batch.x):
-        raise NoStart
+        raise ValueError(_NO_START)
     start = problem.judge(batch.x, guess=batch.scale)._replace(steps=batch.steps)
-    return descend(problem, start, max_iter, tolerance=1e-3, damping=0.3)
+    return descend(problem, start, min(max_iter, 40 if problem.rest is None else 12), tolerance=1e-3, damping=0.3)
 
 
 def _shift_levels(problem: Problem, levels: Levels, batch: Batch, max_iter: int) -> Batch:

@@ -1,6 +1,6 @@
 """Starting points for the search, drawn so as not to depend on the order, the units or the repetition of the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from cvxrobust.estimators.breakdown.descent import least_squares
 from cvxrobust.estimators.breakdown.passes import Sample
 from cvxrobust.estimators.scale import weighted_median
-from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import dense, scaled, squared_norms
+from cvxrobust.losses import L1, Array
+from cvxrobust.solvers.algebra import dense, squared_norms
+from cvxrobust.solvers.minimize import minimize
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Rows
+from cvxrobust.solvers.rows import Rows, Term
 
 FAR = 1e4  # a row this many typical entries long is shrunk, lest it hide the others in rounding
 DIRECTIONS = 12
@@ -153,21 +154,33 @@ def _distinct(rows: Rows) -> tuple[Array, Array, Array]:
     return X[firsts], y[firsts], np.add.reduceat(weights[order], firsts)
 
 
-def subset_fits(rows: Rows, rest: Rest | None, rng: np.random.Generator, count: int) -> Array:
-    """Return least-squares fits, under the rest, to the central rows and to ``count`` small random sets of rows.
+def subset_fits(rows: Rows, rest: Rest, rng: np.random.Generator, count: int) -> Array:
+    """Return least-squares fits, under the rest, to ``count`` small random sets of rows.
 
     A set with as many rows as there are columns is seldom clean if they are many. A penalty makes do with fewer.
     """
-    weights = rows.weigh(np.ones(rows.count))
     order = np.argsort(rows.y, kind="stable")
-    shares = np.cumsum(weights[order]) / weights.sum()
-    sets = [order[np.searchsorted(shares[:-1], rng.random(3 + i % 8))] for i in range(count)]
-    subsets = [Rows(rows.X[chosen], rows.y[chosen], None, rows.intercept) for chosen in sets]
-    sizes = np.sqrt(np.ravel(weights @ rows.X**2))
-    remoteness = squared_norms(scaled(rows.X, np.ones(rows.count), 1 / np.maximum(sizes, 1e-300)), 1)
-    near = remoteness <= weighted_median(remoteness, rows.weights)
-    low, high = rows.y[order[np.searchsorted(shares[:-1], [0.25, 0.75])]]
-    middling = (low <= rows.y) & (rows.y <= high)
-    subsets += [rows.take(np.flatnonzero(mask)) for mask in (near, middling, near & middling) if mask.any()]
-    fits = [least_squares(subset, 1 / subset.total_weight, rest) for subset in subsets]
-    return np.reshape([x for x in fits if x is not None], (-1, rows.width if rest is None else rest.size))
+    shares = np.cumsum(rows.weigh(np.ones(rows.count))[order])[:-1] / rows.total_weight
+    sets = [order[np.searchsorted(shares, rng.random(3 + i % 8))] for i in range(count)]
+    fits = [least_squares(Rows(rows.X[i], rows.y[i], None, rows.intercept), 1 / len(i), rest) for i in sets]
+    return np.reshape([x for x in fits if x is not None], (-1, rest.size))
+
+
+def l1_fits(rows: Rows, wide: bool) -> Array:
+    """Return fits of least absolute deviations to all the rows, and to those nearest to the columns' means.
+
+    ``wide`` rows get a lasso, whose right strength beside this loss does not depend on the size of the noise.
+    """
+    X, shares = rows.X, rows.weigh(np.ones(rows.count)) / rows.total_weight
+    means = rows.intercept * (shares @ X)
+    variances = np.maximum(shares @ X**2 - means**2, 0.0)
+    inverse = 1 / np.where(variances > 0, variances, np.inf)
+    remoteness = X**2 @ inverse - 2 * (X @ (means * inverse))
+    ranks = np.argsort(remoteness, kind="stable")
+    fits = []
+    for share in (1.0, 0.8, 0.55) if wide else (1.0, 0.55):
+        near = rows.take(np.sort(ranks[: 1 + np.searchsorted(np.cumsum(shares[ranks]), share)]))
+        l1 = np.zeros(rows.width)
+        l1[: X.shape[1]] = wide * np.sqrt(variances * np.log(rows.width) / (2 * near.count))
+        fits.append(minimize([Term(near, L1(), 1 / near.total_weight)], replace(Rest.empty(rows.width), l1=l1)).x)
+    return np.array(fits)
