@@ -20,10 +20,11 @@ from cvxrobust.solvers.stacking import padded, split
 
 TOLERANCE = 1e-10
 ROUNDING = 4 * np.finfo(float).eps
-ROUND = 10  # iterations at first; rounds lengthen, so that the steps cannot keep the iteration from converging
+ROUND = 10  # iterations at first; later rounds are longer, which damps any cycling of the steps
 MEMORY = 10
 GROWTH = 4.0  # the most that a row's step changes after a round
 BAND = 1e4  # the most that it differs from its natural step times the common level
+IMBALANCE = 100.0  # the ratio of the changes in arguments and slopes beyond which the level changes
 FLOOR = 1e-12  # the weight that holds back the unknowns that no row determines
 LEVELS = 1e-40, 1e40  # at the lower, the constraints are not met however little the losses count
 
@@ -55,6 +56,16 @@ def proximal(
         check_between("step", step, 0, np.inf)
     problem = split(terms, rest, start)
     x = problem.start if step is None else padded(start, rest.size)
+    result, status, count = _run(problem, x, max_iter, step, deadline)
+    slopes = result.slopes[problem.spans[-2]]
+    x = problem.snapped(result.iterate.x, (problem.hinges.low < slopes) & (slopes < problem.hinges.high), rest)
+    return Solution(x, status, count, problem.multipliers(result.slopes, rest))
+
+
+def _run(
+    problem: Splitting, x: Array, max_iter: int, step: float | None, deadline: float | None
+) -> tuple[Round, str, int]:
+    """Return the last round, the status and the number of iterations."""
     state = Iterate(x, problem.arguments(x), np.zeros(len(problem.steps)))
     relative, level = np.ones(len(problem.steps)), 1.0
     count, rounds, status = 0, 0, None
@@ -67,16 +78,13 @@ def proximal(
         magnitudes = problem.magnitudes(result.iterate.x)
         result = _refreshed(problem, result, magnitudes)
         count, rounds, state = count + length, rounds + 1, result.iterate
-        primal, dual = _primal_error(problem, result, magnitudes), _dual_error(problem, result)
-        status = _verdict(problem, result, magnitudes, max(primal, dual))
+        status = _verdict(problem, result, magnitudes)
         is_late = deadline is not None and time.monotonic() > deadline
         if status is None and (count >= max_iter or is_late or level <= LEVELS[0]):
             status = "user_limit"
         if step is None:
-            relative, level = _adapted(problem, result, steps, relative), _rebalanced(level, primal, dual)
-    slopes = result.slopes[problem.spans[-2]]
-    x = problem.snapped(state.x, (problem.hinges.low < slopes) & (slopes < problem.hinges.high), rest)
-    return Solution(x, status, count, problem.multipliers(result.slopes, rest))
+            relative, level = _adapted(problem, result, steps, relative), _rebalanced(problem, result, level)
+    return result, status, count
 
 
 def _refreshed(problem: Splitting, result: Round, magnitudes: Array) -> Round:
@@ -100,15 +108,19 @@ def _primal_error(problem: Splitting, result: Round, magnitudes: Array) -> float
 
 
 def _dual_error(problem: Splitting, result: Round) -> float:
-    """Return the size of the gradient that the slopes give, relative to that of its terms."""
-    gradient = problem.matrix.transpose_dot(result.slopes) + problem.gradient(result.iterate.x)
-    return float(np.sqrt(gradient @ gradient / (problem.unit(problem.sizes) + result.slopes**2 @ problem.steps)))
+    """Return the largest entry of the gradient that the slopes give, relative to the terms that cancel in it."""
+    x, rest = result.iterate.x, problem.rest
+    gradient = problem.matrix.transpose_dot(result.slopes) + problem.gradient(x)
+    sizes = problem.matrix.absolute.transpose_dot(np.abs(result.slopes) + problem.typical_slopes)
+    if rest.quadratic is not None:
+        sizes += abs(problem.basis).T @ (abs(rest.quadratic) @ np.abs(x))
+    return float(np.max(np.abs(gradient) / (sizes + 1e-6 * problem.least_length), initial=0.0))
 
 
-def _verdict(problem: Splitting, result: Round, magnitudes: Array, error: float) -> str | None:
+def _verdict(problem: Splitting, result: Round, magnitudes: Array) -> str | None:
     if _is_infeasible(problem, result, magnitudes):
         return "infeasible"
-    if error <= TOLERANCE:
+    if _primal_error(problem, result, magnitudes) <= TOLERANCE and _dual_error(problem, result) <= TOLERANCE:
         return "optimal"
     return "unbounded" if _is_unbounded(problem, result) else None
 
@@ -153,8 +165,10 @@ def _adapted(problem: Splitting, result: Round, steps: Array, relative: Array) -
     return np.clip(relative * np.maximum(ratio, 1 / GROWTH), 1 / BAND, BAND)
 
 
-def _rebalanced(level: float, primal: float, dual: float) -> float:
-    """Shorten all the steps if only the slopes have far to go, and lengthen them if only the unknowns have."""
-    if primal > 1e3 * dual:
+def _rebalanced(problem: Splitting, result: Round, level: float) -> float:
+    """Shorten all the steps if only the slopes are changing, and lengthen them if only the arguments are."""
+    steps = level * problem.steps
+    moved, turned = result.moved**2 @ (1 / steps), result.turned**2 @ steps
+    if turned > IMBALANCE**2 * moved:
         return level / 10
-    return min(level * 10, LEVELS[1]) if dual > 1e3 * primal else level
+    return min(level * 10, LEVELS[1]) if moved > IMBALANCE**2 * turned else level

@@ -6,16 +6,17 @@ unknowns within the equations' null space, and the objective's change from a poi
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from cvxrobust.losses import Array, PiecewiseLinear
+from cvxrobust.losses import Array, Loss, PiecewiseLinear
 from cvxrobust.solvers.algebra import dense
 from cvxrobust.solvers.measures import loss_change
 from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps, hinge_slopes
-from cvxrobust.solvers.rows import Term
+from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Solution, Unsuitable
 from cvxrobust.solvers.splitting import Splitting, typical
 from cvxrobust.solvers.stacking import split
@@ -23,7 +24,7 @@ from cvxrobust.solvers.stacking import split
 MAX_UNKNOWNS = 500  # with one for each kink; an iteration takes time in proportion to their cube
 MAX_HINGES = 5_000
 PASSES = 8
-TOLERANCE = 1e-9
+TOLERANCE = 1e-11  # on a pass's gain and violation, in their natural units
 
 
 def slsqp(
@@ -55,10 +56,10 @@ def slsqp(
         return Solution(x, "unbounded", 0)
     # A fresh pass measures the objective from a nearer point, and forgets a Hessian that has gone stale.
     for _ in range(PASSES):
-        local = _Local.at(x, terms, problem)
+        local = _Local.at(x, problem)
         result = local.minimize(max_iter - count, deadline)
         before, x, count = x, local.point(result.x), count + max(result.nit, 1)
-        if np.linalg.norm(result.x[: local.basis.shape[1]]) <= 1e-7 and local.violation(result.x) <= TOLERANCE:
+        if abs(result.fun) <= TOLERANCE and local.violation(result.x) <= TOLERANCE:
             status = "optimal"
         elif count >= max_iter or (deadline is not None and time.monotonic() > deadline):
             status = "user_limit"
@@ -136,6 +137,7 @@ def _has_ray(problem: Splitting) -> bool:
 class _Local:
     """The problem in unknowns ``(w, s)`` of unit size: ``x = origin + basis @ w``, and ``s`` bounds the kinks.
 
+    The ``terms`` are functions of ``w``, so that an offset in the data adds no noise to them.
     The inequalities are ``matrix @ (w, s) + offset >= 0``. ``sizes`` are the natural ones of the hinges' arguments.
     """
 
@@ -150,7 +152,7 @@ class _Local:
     costs: Array
 
     @classmethod
-    def at(cls, x: Array, terms: list[Term], problem: Splitting) -> "_Local":
+    def at(cls, x: Array, problem: Splitting) -> "_Local":
         from scipy.linalg import null_space
 
         hinges, basis, root = problem.hinges, dense(problem.basis), np.sqrt(problem.steps[problem.spans[-2]])
@@ -161,22 +163,12 @@ class _Local:
             within = null_space(rows[equal])
             basis, rows = basis @ within, rows @ within
         length, unit = _sizes(x, problem)
-        arguments, kinks = hinges.arguments(x) / (root * length), np.flatnonzero(_kinks(hinges))
-        # A kink is low * t + (high - low) * s, where s >= 0 and s >= t. The slack s is measured from its value at x.
-        walls, slack, above = floored ^ capped, np.eye(len(kinks)), np.maximum(arguments[kinks], 0)
-        signs = np.where(floored, 1.0, -1.0)[walls]
-        matrix = np.block(
-            [
-                [rows[walls] * signs[:, None], np.zeros((len(signs), len(kinks)))],
-                [-rows[kinks], slack],
-                [np.zeros_like(rows[kinks]), slack],
-            ]
-        )
-        offset = np.concatenate([arguments[walls] * signs, above - arguments[kinks], above])
-        linear = np.where(floored, hinges.high, hinges.low)
-        linear = np.where((hinges.softness == 0) & ~equal, linear, 0.0) * root
-        costs = np.concatenate([rows.T @ linear, (hinges.high - hinges.low)[kinks] * root[kinks]]) * length / unit
-        return cls(terms, problem, x, basis * length, unit, root * length, matrix, offset, costs)
+        ends = hinges.low * root * length / unit, hinges.high * root * length / unit
+        in_units = Hinges(rows, -hinges.arguments(x) / (root * length), *ends, hinges.softness)
+        matrix, offset, costs = _epigraph(in_units)
+        basis = basis * length
+        terms = [Term(Rows(X @ basis, y - X @ x, weights), loss) for X, y, weights, loss in problem.losses]
+        return cls(terms, problem, x, basis, unit, root * length, matrix, offset, costs)
 
     def point(self, unknowns: Array) -> Array:
         return self.origin + self.basis @ unknowns[: self.basis.shape[1]]
@@ -186,19 +178,19 @@ class _Local:
 
     def objective(self, unknowns: Array) -> tuple[float, Array]:
         """Return the change from the origin, and the gradient."""
-        x, rest, hinges = self.point(unknowns), self.problem.rest, self.problem.hinges
-        step, soft = x - self.origin, hinges.softness > 0
-        value = loss_change(self.terms, self.origin, x) + rest.smooth_gradient(self.origin + step / 2) @ step
-        gradient = rest.smooth_gradient(x)
-        for rows in self.problem.losses:
-            gradient = gradient - rows.matrix.T @ (rows.weights * rows.loss.psi(rows.y - rows.matrix @ x))
+        w, rest, hinges = unknowns[: self.basis.shape[1]], self.problem.rest, self.problem.hinges
+        step, soft = self.basis @ w, hinges.softness > 0
+        value = loss_change(self.terms, np.zeros_like(w), w) + rest.smooth_gradient(self.origin + step / 2) @ step
+        gradient = rest.smooth_gradient(self.origin + step)
         if soft.any():
             before, move = hinges.arguments(self.origin), hinges.matrix @ step
             slopes = hinge_slopes(before, *hinges[2:])
             value += soft @ (slopes * move + hinge_gaps(before + move, slopes, *hinges[2:]))
             gradient = gradient + hinges.matrix.T @ (soft * hinge_slopes(before + move, *hinges[2:]))
         total = self.costs.copy()
-        total[: self.basis.shape[1]] += self.basis.T @ gradient / self.unit
+        total[: len(w)] += self.basis.T @ gradient / self.unit
+        for term in self.terms:
+            total[: len(w)] -= term.rows.reduce(partial(_pull, term.loss, w)) / self.unit
         return value / self.unit + self.costs @ unknowns, total
 
     def minimize(self, max_iter: int, deadline: float | None) -> Any:
@@ -210,7 +202,7 @@ class _Local:
 
         start = np.zeros(len(self.costs))
         if not self.basis.shape[1]:
-            return OptimizeResult(x=start, nit=0)
+            return OptimizeResult(x=start, fun=0.0, nit=0)
         inequalities = {"type": "ineq", "fun": lambda u: self.matrix @ u + self.offset, "jac": lambda _: self.matrix}
         constraints = [inequalities] if len(self.offset) else []
         options = {"maxiter": min(max_iter, 100 + 10 * len(start)), "ftol": 1e-15}
@@ -223,6 +215,29 @@ class _Local:
             options=options,
             callback=stop_if_late,
         )
+
+
+def _epigraph(hinges: Hinges) -> tuple[Array, Array, Array]:
+    """Return the inequalities' matrix and offset, and the linear costs, of the hinges that are not soft.
+
+    A kink's slack lies above both of its pieces, and is measured from the kink's value at zero. It costs at most 1, so
+    that a steep kink acts as a constraint and does not swamp the gradient.
+    """
+    rows, t, low, high = hinges.matrix, -hinges.offset, hinges.low, hinges.high
+    (floored, capped), kinks = _walls(hinges), _kinks(hinges)
+    walls, prices = floored ^ capped, np.minimum((high - low)[kinks], 1.0)
+    signs, value = np.where(floored, 1.0, -1.0)[walls], np.maximum(low[kinks] * t[kinks], high[kinks] * t[kinks])
+    blocks, offsets = [[rows[walls] * signs[:, None], np.zeros((len(signs), len(prices)))]], [t[walls] * signs]
+    for slopes in (low[kinks], high[kinks]):
+        norms = np.hypot(slopes, prices)
+        blocks.append([rows[kinks] * (-slopes / norms)[:, None], np.diag(prices / norms)])
+        offsets.append((value - slopes * t[kinks]) / norms)
+    linear = rows[walls].T @ np.where(floored, high, low)[walls]
+    return np.block(blocks), np.concatenate(offsets), np.concatenate([linear, prices])
+
+
+def _pull(loss: Loss, w: Array, rows: Rows) -> Array:
+    return rows.transpose_dot(rows.weigh(loss.psi(rows.residuals(w))))
 
 
 def _sizes(x: Array, problem: Splitting) -> tuple[float, float]:

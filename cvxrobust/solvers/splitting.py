@@ -119,6 +119,18 @@ class Splitting:
         return np.concatenate(low), np.concatenate(high)
 
     @cached_property
+    def least_length(self) -> float:
+        """The least change in the scaled unknowns that moves some term's residuals by their typical size."""
+        pairs = zip(self.sizes, self.spans, strict=False)
+        return min((size * float(np.sum(1 / self.steps[span])) ** 0.5 for size, span in pairs), default=1.0)
+
+    @cached_property
+    def typical_slopes(self) -> Array:
+        """The size of each row's slope, as far as it can be told before solving."""
+        losses = [size / self.steps[span] for size, span in zip(self.sizes, self.spans, strict=False)]
+        return np.concatenate([*losses, 1e-3 * self.least_length / np.sqrt(self.steps[self.spans[-2].start :])])
+
+    @cached_property
     def _blocks(self) -> list[tuple[Matrix, Array]]:
         return [(block[0], block[1]) for block in (*self.losses, self.hinges, self.rest.cones) if block is not None]
 

@@ -50,6 +50,11 @@ class Stacked:
     def _transposes(self) -> list[Matrix]:
         return [part.T for part in self.parts]
 
+    @cached_property
+    def absolute(self) -> "Stacked":
+        """The matrix of the entries' sizes."""
+        return Stacked([abs(part) for part in self.parts], self.width)
+
     def dot(self, x: Array) -> Array:
         """Return ``A @ x``."""
         return self.parts[0] @ x if len(self.parts) == 1 else np.concatenate([part @ x for part in self.parts])

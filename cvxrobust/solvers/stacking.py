@@ -26,9 +26,14 @@ def split(terms: list[Term], rest: Rest, start: Array | None) -> Splitting:
     losses = [LossRows.of(term, size) for term in terms if term.factor > 0 and term.rows.weighted_count]
     rest = _without_separable(rest)
     sizes = [_first_size(rows.y, rows.y - rows.matrix @ x) for rows in losses]
-    basis, parts = _whitened(losses, sizes, size)
+    free = _are_free(rest)
+    basis, parts = _whitened(losses, sizes, free)
     if sum(len(rows.y) for rows in losses) > np.count_nonzero(_column_norms(losses, parts, sizes, size)):
         x, sizes = _rough_fit(losses, Stacked.of(parts, size), basis, x, sizes)
+    elif losses and free.any():  # all the columns would interpolate, but an intercept must still take up an offset
+        x, sizes = _rough_fit(
+            losses, Stacked.of([part[:, free] for part in parts], free.sum()), basis[:, free], x, sizes
+        )
     others = [block.matrix @ basis for block in (rest.hinges, rest.cones) if block is not None]
     norms = _column_norms(losses, parts, sizes, size)
     scales, steps = _spread_scales(norms, others, rest)
@@ -60,9 +65,15 @@ def _column_norms(losses: list[LossRows], parts: list[Matrix], sizes: list[float
     return np.sqrt(squares)
 
 
-def _whitened(losses: list[LossRows], sizes: list[float], size: int) -> tuple[Matrix, list[Matrix]]:
+def _are_free(rest: Rest) -> Array:
+    """Return which unknowns are in no penalty and no constraint."""
+    matrices = [rest.quadratic, *(block.matrix for block in (rest.hinges, rest.cones) if block is not None)]
+    return sum((squared_norms(matrix, 0) for matrix in matrices if matrix is not None), np.zeros(rest.size)) == 0
+
+
+def _whitened(losses: list[LossRows], sizes: list[float], free: Array) -> tuple[Matrix, list[Matrix]]:
     """Return a basis in which nearly collinear columns are orthonormal and aliased ones zero, and the rows in it."""
-    parts = [rows.matrix for rows in losses]
+    parts, size = [rows.matrix for rows in losses], len(free)
     norms = _column_norms(losses, parts, sizes, size)
     scales = 1 / np.where(norms > 0, norms, 1.0)
     basis = np.diag(scales) if size <= DENSE_WIDTH else sparse.diags_array(scales, format="csr")
@@ -72,11 +83,16 @@ def _whitened(losses: list[LossRows], sizes: list[float], size: int) -> tuple[Ma
         return basis, parts
     roots = [np.sqrt(rows.stiffness(each)) for rows, each in zip(losses, sizes, strict=True)]
     block = np.concatenate([dense(part[:, chosen]) * root[:, None] for part, root in zip(parts, roots, strict=True)])
-    triangle, order = linalg.qr(np.linalg.qr(block, mode="r"), mode="r", pivoting=True)
+    # The first pivots are mixed into the others, which does the rest no harm if they are free, as an intercept is.
+    preference = np.where(free[chosen], 1.0, 0.25)
+    triangle, order = linalg.qr(np.linalg.qr(block, mode="r") * preference, mode="r", pivoting=True)
+    triangle /= preference[order]
     pivots, chosen = np.abs(triangle.diagonal()), chosen[order]
     if pivots.min() > 0.05:
         return basis, parts
     aliased = np.flatnonzero(pivots <= ALIASED)
+    # Rounding must not tie an aliased column to others, whose penalties would then set its scale.
+    triangle[:, aliased] *= np.abs(triangle[:, aliased]) > ALIASED
     triangle[aliased], triangle[aliased, aliased] = 0.0, 1.0
     mixing = sparse.eye_array(size, format="lil")
     mixing[np.ix_(chosen, chosen)] = linalg.solve_triangular(triangle, np.eye(len(chosen)))
@@ -100,7 +116,10 @@ def _rough_fit(
     losses: list[LossRows], matrix: Stacked, basis: Matrix, x: Array, sizes: list[float]
 ) -> tuple[Array, list[float]]:
     """Take steps of reweighted least squares while they halve the typical residual, and return it too."""
-    floors = [1e-9 * each for each in sizes]
+    # The residuals of an exact fit say nothing of how far a penalty or a constraint will move it.
+    floors = [
+        max(1e-9 * each, 1e-4 * typical(rows.y - np.median(rows.y))) for rows, each in zip(losses, sizes, strict=True)
+    ]
     residuals = [rows.y - rows.matrix @ x for rows in losses]
     for _ in range(20):
         weights = np.concatenate(

@@ -65,7 +65,9 @@ def assert_as_good_as_clarabel(x, rows, loss, model):
     losses = cp.square(residuals) if isinstance(loss, Squared) else atom_of(loss, residuals)
     objective = rows.weigh(np.ones(rows.count)) @ losses + (0 if penalty is None else penalty)
     cp.Problem(cp.Minimize(objective), constraints).solve("CLARABEL", tol_gap_rel=1e-10, tol_feas=1e-10)
-    best = objective.value
+    # What Clarabel gains by breaking the constraints a little is not held against x.
+    linear = [each for each in constraints if isinstance(each, cp.constraints.Inequality | cp.constraints.Equality)]
+    best = objective.value + sum(np.sum(np.abs(each.dual_value) * each.violation()) for each in linear)
     b.value = x[: rows.width]
     if not np.isfinite(objective.value):  # rounding may leave the entropy's domain
         b.value = np.where(np.abs(b.value) < 1e-9, 0, b.value)
