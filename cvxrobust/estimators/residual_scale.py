@@ -17,16 +17,19 @@ OCTAVES = 44
 
 def weighted_median(values: Array, weights: Array | None = None) -> float:
     """Return the median; with integer weights, that of the values so often repeated."""
+    below, half = 0.0, (len(values) if weights is None else weights.sum()) / 2
+    if len(values) > 20_000:  # order only the values near the median
+        sample = np.sort(values[:: len(values) // 2_000 | 1])
+        under, near = values < sample[int(0.46 * len(sample))], values <= sample[int(0.54 * len(sample))]
+        low, high = (np.count_nonzero(mask) if weights is None else weights @ mask for mask in (under, near))
+        if low < half * (1 - 1e-9) - 1 and high > half * (1 + 1e-9) + 1:
+            near = np.flatnonzero(near ^ under)
+            values, weights, below = values[near], None if weights is None else weights[near], float(low)
     if weights is None:
-        half = len(values) // 2
-        ordered = np.partition(values, half)
-        return float(ordered[half] if len(values) % 2 else (ordered[half] + ordered[:half].max()) / 2)
-    below, half = 0.0, weights.sum() / 2
-    if len(values) > 20_000:  # sort only the values near the median
-        low, high = np.quantile(values[:: len(values) // 5_000], [0.45, 0.55])
-        near, under = (values >= low) & (values <= high), weights @ (values < low)
-        if under < half * (1 - 1e-9) and under + weights @ near > half * (1 + 1e-9):
-            values, weights, below = values[near], weights[near], under
+        upper = int(half - below)
+        ordered = values.copy()
+        ordered.partition(upper)
+        return float(ordered[upper] if half % 1 else (ordered[upper] + ordered[:upper].max()) / 2)
     order = np.argsort(values)
     ends = np.searchsorted(below + np.cumsum(weights[order]), half * np.array([1 - 1e-12, 1 + 1e-12]))
     return float(values[order[ends]].mean())

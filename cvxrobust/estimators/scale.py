@@ -1,32 +1,27 @@
 """Fitting a loss whose delta is a multiple of the residuals' scale, which is estimated with the fit."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
+from cvxrobust.estimators.joint_scale import descend_jointly, negligible, normaliser, with_scale
 from cvxrobust.estimators.residual_scale import (
-    MAD_AT_NORMAL,
     ScaleRule,
-    Sizes,
     effective_count,
     residual_scale,
-    sizes_of,
     weighted_median,
 )
-from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss, PiecewiseLinear
+from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss
 from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.conditioning import well_conditioned
-from cvxrobust.solvers.measures import NEGLIGIBLE, data_size, typical_residual
-from cvxrobust.solvers.minimize import first_guess, minimize, thinned, verdict
-from cvxrobust.solvers.model import Model, Observer
+from cvxrobust.solvers.measures import typical_residual
+from cvxrobust.solvers.minimize import first_guess, minimize, verdict
 from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Rows, RowSource, Term
+from cvxrobust.solvers.rows import RowSource, Term
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.working_set import descend_sparsely
 
 __all__ = ["LossFit", "effective_count", "fit_loss", "weighted_median"]
 
@@ -70,19 +65,6 @@ def _rule(scale: str, loss: Loss, rows: RowSource) -> ScaleRule:
     return ScaleRule(clip, max(count - rows.width, 1) / count)
 
 
-def _negligible(rows: RowSource, x: Array) -> float:
-    return max(NEGLIGIBLE * data_size(rows, x), 1e-12 * rows.response_spread)
-
-
-def _normaliser(loss: Loss) -> float:
-    return 1.0 if isinstance(loss, PiecewiseLinear) else 1 / float(loss.psi_prime(0.0))
-
-
-def _at(loss: Loss, scale: float) -> Loss:
-    assert isinstance(loss, LinearTailed)
-    return replace(loss, delta=loss.delta_in_scales * scale)
-
-
 @dataclass(frozen=True)
 class _Fitter:
     rows: RowSource
@@ -93,7 +75,7 @@ class _Fitter:
     max_iter: int
 
     def fit(self, loss: Loss, x: Array | None, scale: float = np.nan) -> LossFit:
-        factor = self.weight * _normaliser(loss)
+        factor = self.weight * normaliser(loss)
         solution = minimize([Term(self.rows, loss, factor)], self.rest, start=x, max_iter=self.max_iter)
         return LossFit(solution, scale, loss, factor)
 
@@ -101,11 +83,11 @@ class _Fitter:
         """Return the fit with the scale of its residuals, which is zero where it is only rounding."""
         x = fit.solution.x[: self.rows.width]
         scale = residual_scale(self.rows, x, self.rule)
-        return fit._replace(scale=scale if scale > _negligible(self.rows, x) else 0.0)
+        return fit._replace(scale=scale if scale > negligible(self.rows, x) else 0.0)
 
     def at_scale(self, scale: float, x: Array | None) -> LossFit:
         """Fit at a given scale. As that tends to zero, the loss tends to a vanishing multiple of l1."""
-        return self.fit(_at(self.loss, scale) if scale > 0 else L1(), x, scale)
+        return self.fit(with_scale(self.loss, scale) if scale > 0 else L1(), x, scale)
 
     def jointly(self, x: Array | None, scale: float | None) -> LossFit:
         """Move the scale with every Newton step; should that not settle, solve for it between whole fits."""
@@ -115,10 +97,10 @@ class _Fitter:
         if basis is not None:
             terms, rest, x = basis.terms, basis.rest, basis.forward(x)
         plan = Plan(self.max_iter, EXACT, WARM_DAMPING if warm else 1.0)
-        solution, scale = _descend_jointly(terms[0], rest, x, scale, self.rule, plan)
+        solution, scale = descend_jointly(terms[0], rest, x, scale, self.rule, plan)
         solution = verdict(solution if basis is None else basis.back(solution))
-        loss = _at(self.loss, scale)
-        fit = LossFit(solution, scale, loss, self.weight * _normaliser(loss))
+        loss = with_scale(self.loss, scale)
+        fit = LossFit(solution, scale, loss, self.weight * normaliser(loss))
         if solution.status in ("optimal", "infeasible") or solution.iterations >= self.max_iter:
             return fit
         return self._by_root_finding(fit)
@@ -148,58 +130,6 @@ class _Fitter:
             here += sign * stride
         iterations = min(sum(fit.solution.iterations for fit in fits), self.max_iter)
         return limit._replace(solution=replace(limit.solution, iterations=iterations))
-
-
-def _descend_jointly(
-    term: Term, rest: Rest, x: Array, scale: float | None, rule: ScaleRule, plan: Plan
-) -> tuple[Solution, float]:
-    """Descend on a term whose loss has no delta yet, from the like fit to a tenth of its rows."""
-    thin = thinned([term]) if plan.damping == 1 else None
-    if thin is not None:
-        rough, rough_scale = _descend_jointly(thin[0], rest, x, scale, rule, Plan(100, 1e-4))
-        if rough.status == "optimal":
-            x, scale, plan = rough.x, rough_scale, plan._replace(damping=WARM_DAMPING)
-    tuner = _ScaleTuner(rule, scale or typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL)
-    return descend_sparsely([term], rest, x, plan._replace(tuner=tuner)), tuner.scale
-
-
-@dataclass
-class _ScaleTuner:
-    """Moves the scale towards that of the residuals, by the secant method once it is near."""
-
-    rule: ScaleRule
-    scale: float
-    last: tuple[float, float] | None = None
-    falls: int = 0
-
-    def applied(self, terms: list[Term]) -> list[Term]:
-        (term,) = terms
-        loss = _at(term.loss, self.scale)
-        return [Term(term.rows, loss, term.factor * _normaliser(loss), term.columns)]
-
-    def observer(self, terms: list[Term]) -> Observer:
-        return partial(_observe, None if terms[0].rows.is_local else self.rule.centre(self.scale))
-
-    def retune(self, terms: list[Term], x: Array, model: Model) -> tuple[Model | None, float]:
-        (term,), (drift, sizes) = terms, model.observed
-        scale, target = self.scale, self.rule(sizes)
-        change = target / scale - 1
-        self.falls = self.falls + 1 if change < -0.03 else 0
-        if self.falls > 12 or (change < -0.5 and target <= _negligible(term.rows, term.part(x))):
-            return None, np.inf  # the scale seems to be collapsing
-        if self.last is not None and abs(change) < 0.1 and 1e-12 < abs(scale / self.last[0] - 1) < 0.1:
-            change /= 1 - min(max((target - self.last[1]) / (scale - self.last[0]), -3), 0.7)
-        self.last, self.scale = (scale, target), scale * max(1 + change, 1e-12)
-        if abs(change) > 0.1:
-            return None, abs(change)
-        gradient = model.gradient.copy()
-        gradient[term.index] -= change * term.factor * drift
-        return model._replace(gradient=gradient), abs(change)
-
-
-def _observe(centre: float | None, block: Rows, r: Array, slope: Array, curvature: Array) -> tuple[Array, Sizes]:
-    # The normalised psi is homogeneous in r and the scale, so this is its derivative in the scale's logarithm.
-    return block.transpose_dot(block.weigh(slope - r * curvature)), sizes_of(block, r, centre)
 
 
 def _pilot_scale(rows: RowSource) -> float:

@@ -72,6 +72,11 @@ class LinearTailed(Loss):
         """The largest value of ``psi``."""
         return float(self._core_slope(floats(self.edge)))
 
+    @property
+    def central_curvature(self) -> float:
+        """``psi_prime(0)``."""
+        return float(self._core_curvature(floats(0.0)))
+
     def rho(self, r: ArrayLike) -> Array:
         size = np.abs(floats(r))
         inside = np.minimum(size, self.edge)

@@ -58,6 +58,13 @@ def _block_sums(
     return block.transpose_dot(block.weigh(slope)), hessian, observed
 
 
+def hessian_work(terms: list[Term]) -> float:
+    """Return about how many multiplications the Hessian takes, or refuse one that is too large."""
+    for term in terms:
+        check_size(term.rows, term.rows.width)
+    return sum(term.rows.count * term.rows.width**2 for term in terms)
+
+
 def check_size(rows: RowSource, width: int) -> None:
     """Refuse a Hessian of ``width`` columns that would not fit in memory."""
     entries = width**2

@@ -10,15 +10,17 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import Matrix
 from cvxrobust.solvers.measures import ROUNDING, Gauge, gauge
-from cvxrobust.solvers.model import Model, Observer, check_size, local_model
+from cvxrobust.solvers.model import Model, Observer, hessian_work, local_model
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.subproblem import minimize_quadratic
+from cvxrobust.solvers.subproblem import Step, minimize_quadratic
 
-EXACT = 1e-14  # a predicted decrease of this share of the unit moves the fit by 1e-7 typical residuals
-FAR = 1e-3  # a step that decreases the objective by more than this share of the unit outdates the Hessian
+EXACT = 1e-13  # a predicted decrease of this share of the unit moves the fit by 3e-7 typical residuals
+FAR = 1e-3  # a step that decreases the objective by more than this share of the unit outdates the gauge
+STALE = 0.03  # and by more than this, the Hessian
 CHEAP_HESSIAN = 3e6  # multiplications, up to which a fresh Hessian costs less than the steps that it saves
 WARM_DAMPING = 3e-3
 
@@ -29,8 +31,11 @@ class Tuner(Protocol):
     def applied(self, terms: list[Term]) -> list[Term]:
         """Return the terms with the present losses."""
 
-    def observer(self, terms: list[Term]) -> Observer:
-        """Return what to gather from each block of a pass."""
+    def observer(self, terms: list[Term], fresh: bool) -> Observer:
+        """Return what to gather from each block of a pass, which is ``fresh`` if it forms a Hessian."""
+
+    def leap(self, terms: list[Term], x: Array) -> bool:
+        """If the residuals at ``x`` are far smaller than the losses expect, change those, and say so."""
 
     def retune(self, terms: list[Term], x: Array, model: Model) -> tuple[Model | None, float]:
         """Change the losses. Return their model if the old one gives it, and the relative change; inf to give up."""
@@ -87,66 +92,74 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
 
     Without terms that have linear tails, it may also be "unbounded".
     """
-    for term in given:
-        check_size(term.rows, term.rows.width)
-    terms, cheap = plan.tuned(given), sum(term.rows.count * term.rows.width**2 for term in given) < CHEAP_HESSIAN
+    terms, tuner, cheap = plan.tuned(given), plan.tuner, hessian_work(given) < CHEAP_HESSIAN
     state = State(x, _evaluate(terms, plan, x, plan.damping), plan.damping)
-    sizes, feasible = plan.sizes or gauge(terms, x), rest.admits(x)
-    slopes, last_decrease, drift, iteration = None, np.inf, 0.0, 0
+    sizes, feasible, tailed = plan.sizes or gauge(terms, x), rest.admits(x), any(hasattr(t.loss, "edge") for t in terms)
     # A linear reward can outweigh linear tails, though never their quadratic model. Then the steps run away.
-    start, tailed = x, any(hasattr(term.loss, "edge") for term in terms)
     runaway = 1e9 * sizes.unit if tailed and rest.linear.any() else np.inf
+    slopes, last_decrease, drift, iteration = None, np.inf, 0.0, 0
     for iteration in range(1, min(plan.max_iter, plan.patience) + 1):
-        x, model = state[:2]
-        if plan.tuner is not None:
-            retuned, drift = plan.tuner.retune(terms, x, model)
+        if tuner is not None:
+            model, drift = tuner.retune(terms, state.x, state.model)
             if drift == np.inf:
                 break
-            terms = plan.tuned(given)
-            state = state._replace(model=(model := retuned or _evaluate(terms, plan, x, state.damping)))
-        step = minimize_quadratic(*model[:2], rest, x, sizes.unit, slopes=slopes, stiffness=plan.stiffness)
+            terms = tuner.applied(given)
+            state = State(state.x, model or _evaluate(terms, plan, state.x, state.damping), *state[2:])
+        step = minimize_quadratic(*state.model[:2], rest, state.x, sizes.unit, slopes=slopes, stiffness=plan.stiffness)
         if step.multipliers is None:
-            if step.status == "infeasible" or (step.status == "unbounded" and not tailed):
-                return Solution(x, step.status, iteration)
-            break
-        slopes, unit = step.multipliers.hinges, sizes.unit * sizes.core
-        rounding = sizes.rounding * min(sizes.rounding / unit, 1.0)
-        proposal = _propose(state, step.x, rest, rounding + 2 * step.error * sizes.unit)
-        if feasible and proposal.decrease > runaway:
-            return Solution(start, "user_limit", iteration)
-        excess = max(proposal.decrease - proposal.noise, 0.0) if terms else 0.0
+            certain = step.status == "infeasible" or (step.status == "unbounded" and not tailed)
+            return Solution(state.x, step.status if certain else "user_limit", iteration)
+        proposal, slopes = _propose(state, step, rest, sizes), step.multipliers.hinges
+        excess, unit = max(proposal.decrease - proposal.noise, 0.0) if terms else 0.0, sizes.unit * sizes.core
         solved = not terms or (feasible and excess <= plan.tolerance * unit)
         if solved and drift**2 <= plan.tolerance + proposal.noise / sizes.unit:
-            return Solution(
-                step.x, "optimal", iteration, step.multipliers, excess / sizes.unit + step.error, *sizes[:2]
-            )
-        far = not feasible or proposal.decrease > FAR * unit
-        refresh = far or cheap or proposal.decrease > 0.01 * last_decrease
-        # The first step is taken whole if that makes the point feasible.
-        found = _search(partial(_evaluate, terms, plan), state, proposal, refresh, whole=solved or not feasible)
-        if found is None:
+            optimality = excess / sizes.unit + step.error
+            return Solution(step.x, "optimal", iteration, step.multipliers, optimality, *sizes[:2])
+        if feasible and proposal.decrease > runaway:
+            return Solution(x, "user_limit", iteration)
+        if leaps := tuner is not None and state.damping >= 0.1 and tuner.leap(terms, step.x):
+            terms = plan.tuned(given)
+        share, slow = proposal.decrease / unit if feasible else np.inf, max(0.03 * last_decrease, 10 * drift**2)
+        refresh, whole = cheap or share > min(STALE, slow), solved or leaps or not feasible
+        if (found := _search(partial(_evaluate, terms, plan), state, proposal, refresh, whole)) is None:
             break
-        state, feasible, last_decrease = found, True, proposal.decrease
-        if far and plan.sizes is None:
-            sizes = gauge(terms, state.x)
+        state, feasible, last_decrease = found, True, share
+        sizes = gauge(terms, state.x) if share > FAR and plan.sizes is None else sizes
     return Solution(state.x, "user_limit", iteration, None, np.inf, *sizes[:2])
 
 
 def _evaluate(terms: list[Term], plan: Plan, x: Array, damping: float | None) -> Model:
-    return local_model(terms, x, damping, None if plan.tuner is None else plan.tuner.observer(terms))
+    return local_model(
+        terms, x, damping, None if plan.tuner is None else plan.tuner.observer(terms, damping is not None)
+    )
 
 
-def _propose(state: State, x: Array, rest: Rest, noise: float) -> Proposal:
-    move, gradient = x - state.x, state.model.gradient
+def _propose(state: State, step: Step, rest: Rest, sizes: Gauge) -> Proposal:
+    move, gradient = step.x - state.x, state.model.gradient
     rest_change = rest.change(state.x, move)
-    noise += ROUNDING * ((np.abs(gradient) + rest.l1) @ np.abs(x))
-    return Proposal(x, rest_change, -(gradient @ move + rest_change), noise)
+    noise = sizes.rounding * min(sizes.rounding / (sizes.unit * sizes.core), 1.0) + 2 * step.error * sizes.unit
+    noise += ROUNDING * ((np.abs(gradient) + rest.l1) @ np.abs(step.x))
+    return Proposal(step.x, rest_change, -(gradient @ move + rest_change), noise)
+
+
+def _updated(old: Model, new: Model, move: Array) -> Model:
+    """Return the new model with the old Hessian, corrected along the step as in BFGS."""
+    hessian: Matrix = old.hessian
+    expected, found = hessian @ move, new.gradient - old.gradient
+    expected_curvature, curvature = expected @ move, found @ move
+    if isinstance(hessian, np.ndarray) and expected_curvature / 2 < curvature < 2 * expected_curvature:
+        sides = np.array([found, expected])
+        hessian = hessian + (sides.T * [1 / curvature, -1 / expected_curvature]) @ sides
+    return Model(new.gradient, hessian, new.observed)
 
 
 def _search(
     evaluate: Callable[[Array, float | None], Model], state: State, proposal: Proposal, refresh: bool, whole: bool
 ) -> State | None:
-    """Shorten the step until it descends. Damping fades while whole steps succeed, and returns when they fail."""
+    """Shorten the step until it descends, unless it must be taken ``whole``, as the step that reaches feasibility is.
+
+    Damping fades while whole steps succeed, and returns when they fail.
+    """
     x, rest_change, decrease, noise = proposal
     move, length = x - state.x, 1.0
     damping = max(state.damping / (30 if state.damping < 1 else 10), state.least_damping)
@@ -155,7 +168,7 @@ def _search(
         # The objective is convex along the step, so its slope at the far end bounds its change.
         slope = model.gradient @ move + rest_change
         if whole or slope <= decrease / 9 + noise:
-            return State(x, model if refresh else model._replace(hessian=state.model.hessian), damping, state[3])
+            return State(x, model if refresh else _updated(state.model, model, x - state.x), damping, state[3])
         length *= min(max(decrease / (decrease + slope), 0.1), 0.9)
         x, refresh = state.x + length * move, True
         damping = min(max(state.damping * (10 if length < 0.3 else 1), WARM_DAMPING), 1.0)

@@ -112,6 +112,11 @@ class Rest:
         separable = self.l1.any() or self.lower.max() > -np.inf or self.upper.min() < np.inf
         return self.hinges is None and self.cones is None and not separable
 
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether there is no penalty and no constraint."""
+        return self.is_smooth and self.quadratic is None and not (self.linear.any() or self.ridge.any())
+
     def admits(self, x: Array) -> bool:
         """Return whether ``x`` is known to meet the constraints. With cones it is never known."""
         if self.cones is not None or (x < self.lower).any() or (x > self.upper).any():
@@ -146,6 +151,8 @@ class Rest:
 
     def change(self, x: Array, step: Array) -> float:
         """Return the value at ``x + step`` less that at ``x``, free of cancellation, with constraints taken as met."""
+        if self.is_empty:
+            return 0.0
         change = self.smooth_gradient(x + step / 2) @ step + self.l1 @ (np.abs(x + step) - np.abs(x))
         if self.hinges is not None:
             before, move = self.hinges.arguments(x), self.hinges.matrix @ step

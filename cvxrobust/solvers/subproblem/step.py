@@ -59,9 +59,10 @@ def minimize_quadratic(
     stiffness : ndarray, optional
         Where the rest holds loss rows, the curvature that they give each unknown, seen from afar. It only sets units.
     """
-    gradient = gradient + rest.smooth_gradient(x)
-    hessian = plus_diagonal(hessian, rest.ridge) if rest.ridge.any() else hessian
-    hessian = hessian if rest.quadratic is None else hessian + rest.quadratic
+    if not rest.is_empty:
+        gradient = gradient + rest.smooth_gradient(x)
+        hessian = plus_diagonal(hessian, rest.ridge) if rest.ridge.any() else hessian
+        hessian = hessian if rest.quadratic is None else hessian + rest.quadratic
     if rest.is_smooth:
         move = factorize(hessian, SHIFT)(-gradient)
         # Along a direction without curvature, only the shift would have kept the move finite.
