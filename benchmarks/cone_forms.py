@@ -16,7 +16,6 @@ ATOMS = {
     "l1": lambda r, delta: cr.l1(r),
     "deadzone": cr.deadzone,
     "quantile": lambda r, delta: cr.quantile(r, 0.3),
-    "cp.huber": cp.huber,
 }
 
 

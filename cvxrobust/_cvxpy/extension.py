@@ -23,6 +23,7 @@ from cvxrobust.losses import Array, Loss
 
 ConeForm = tuple[cp.Expression, list[cp.Constraint]]
 
+_INEQUALITY_ATOMS = getattr(cp.atoms, "NONNEG_ATOMS", None) or cp.atoms.NONPOS_ATOMS  # its name before CVXPY 1.10
 _ATOMS_BY_CONE = {cp.SOC: SOC_ATOMS, cp.ExpCone: EXP_ATOMS}
 # The affine atoms in which a constant argument is a term. In all the others it is a coefficient.
 _JOINS = (AddExpression, Concatenate, Hstack, Vstack)
@@ -45,6 +46,7 @@ class ElementwiseLoss(Elementwise):
         if cls.quadratic:
             QUAD_CANON_METHODS[cls] = _canonicalize_quadratic
         # CVXPY picks its solver from these lists, before it has seen any cone form.
+        _INEQUALITY_ATOMS.append(cls)
         for cone in cls.cones:
             _ATOMS_BY_CONE[cone].append(cls)
 

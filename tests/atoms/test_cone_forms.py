@@ -94,6 +94,13 @@ def test_huber_fits_as_cvxpys_does(delta):
         assert_allclose(found, expected, atol=1e-5 * delta)
 
 
+@every_atom
+def test_scs_takes_every_atom(atom):
+    X, y = regression(50)
+    problem = cp.Problem(cp.Minimize(cp.sum(atom(y - X @ cp.Variable(4), 1.0))))
+    assert problem.solve(cp.SCS) == pytest.approx(problem.solve(cp.CLARABEL), rel=1e-3)
+
+
 def test_a_large_huber_in_a_constraint():
     x = cp.Variable()
     problem = cp.Problem(cp.Minimize(cp.square(x - 9e3)), [cr.huber(x, 2e3) <= 16e6])
