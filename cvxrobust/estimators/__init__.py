@@ -1,0 +1,1 @@
+"""Estimators of scikit-learn's kind, with their penalties and constraints."""

@@ -1,0 +1,219 @@
+"""From what a user passes to checked rows. A float64 matrix and a memory map are never copied."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.validation import check_array, column_or_1d
+
+from cvxrobust.estimators.formula import Encoding, as_frame, is_numeric
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import Matrix, dense
+from cvxrobust.solvers.rows import Rows, RowSource, mapped
+
+
+@dataclass(frozen=True)
+class Design:
+    """How input becomes columns. The first three fields are asked for, and `read_data` learns the others.
+
+    Attributes
+    ----------
+    owner : str
+        The estimator's name, for messages.
+    formula : str, optional
+    intercept : bool
+    input_width : int, optional
+    input_names : tuple of str, optional
+    names : tuple of str
+        Of the coefficients, without the intercept.
+    terms : mapping
+        From each term of a formula, or column of a frame with factors, to the positions of its coefficients.
+    encoding : Encoding, optional
+    """
+
+    owner: str
+    formula: str | None
+    intercept: bool
+    input_width: int | None = None
+    input_names: tuple[str, ...] | None = None
+    names: tuple[str, ...] = ()
+    terms: Mapping[str, list[int]] = field(default_factory=dict)
+    encoding: Encoding | None = None
+
+
+class Data(NamedTuple):
+    """Checked input.
+
+    Attributes
+    ----------
+    rows : RowSource
+        With the intercept last. They are `Rows`, unless they must be converted as they are read.
+    labels : sequence
+        For each of the rows, its label in a pandas frame, or else its position in the input.
+    kept : ndarray of bool, optional
+        For each row of the input, whether a formula kept it. None if all were kept.
+    design : Design
+    """
+
+    rows: RowSource
+    labels: Sequence[Any]
+    kept: Array | None
+    design: Design
+
+
+def read_data(X: Any, y: Any, sample_weight: Any, design: Design) -> Data:
+    """Check the input of a fit, and learn the design from it unless that is done."""
+    matrix, response, kept, design = _columns(X, design, with_response=True)
+    count = matrix.shape[0] if kept is None else len(kept)
+    if y is not None:
+        given = _vector("y", y, count, kept)
+        if response is not None and not np.allclose(given, response, rtol=1e-6, atol=0):
+            raise ValueError("y differs from the response that the formula names. Leave out one of them.")
+        response = given if response is None else response
+    if response is None:
+        raise ValueError(
+            f"{design.owner} requires y to be passed, but the target y is None, and no formula names a column of X as "
+            "the response."
+        )
+    rows = _rows(matrix, response, _weights(sample_weight, count, kept), design, kept)
+    labels = X.index if isinstance(X, pd.DataFrame) else range(count)
+    return Data(rows, labels if kept is None else pd.Index(labels)[kept], kept, design)
+
+
+def read_design(X: Any, design: Design) -> RowSource:
+    """Check the input of a prediction, and return its rows with zeros for the response."""
+    matrix, _, _, design = _columns(X, design, with_response=False)
+    return _rows(matrix, np.broadcast_to(0.0, matrix.shape[:1]), None, design, None)
+
+
+def _columns(X: Any, design: Design, *, with_response: bool) -> tuple[Matrix, Array | None, Array | None, Design]:
+    """Return the design's columns, a formula's response, the rows that it kept, and the design once learnt."""
+    frame = as_frame(X)
+    if frame is None and (design.formula is not None or design.encoding is not None):
+        raise ValueError(f"With a formula or factors, X must be a pandas or Polars data frame; got {type(X).__name__}.")
+    if frame is not None and len(frame) == 0:
+        raise ValueError("X has no rows (0 samples).")
+    if design.input_width is None and frame is not None:
+        named = all(isinstance(name, str) for name in X.columns)
+        design = replace(design, input_width=frame.shape[1], input_names=tuple(frame.columns) if named else None)
+        if design.formula is not None or not is_numeric(frame):
+            encoding, encoded = Encoding.learn(frame, design.formula, design.intercept)
+            learnt = {"names": encoding.names, "terms": encoding.terms, "intercept": encoding.intercept}
+            return *encoded, replace(design, encoding=encoding, **learnt)
+    if design.encoding is not None:
+        return *design.encoding.apply(frame, with_response=with_response), design
+    matrix = _matrix(X if frame is None else _by_name(frame, design))
+    if not design.names:
+        names = design.input_names or tuple([f"x{j}" for j in range(matrix.shape[1])])
+        design = replace(design, input_width=matrix.shape[1], names=names)
+    if matrix.shape[1] != design.input_width:
+        raise ValueError(
+            f"X has {matrix.shape[1]} features, but {design.owner} is expecting {design.input_width} features as input."
+        )
+    if frame is None and design.input_names is not None:
+        message = f"X does not have valid feature names, but {design.owner} was fitted with feature names."
+        warnings.warn(f"{message} Its columns are taken in order.", stacklevel=5)
+    return matrix, None, None, design
+
+
+def _by_name(frame: pd.DataFrame, design: Design) -> Array:
+    if design.input_names is not None and tuple(frame.columns) != design.input_names:
+        if missing := [name for name in design.input_names if name not in frame.columns]:
+            raise ValueError(f"X lacks columns that the model was fitted with: {missing}.")
+        frame = frame[list(design.input_names)]
+    if not is_numeric(frame):
+        frame = frame.apply(_numbers)
+    return frame.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    if not is_numeric(column.to_frame()) and column.notna().any():
+        raise ValueError(f"Column {column.name!r} of X has type {column.dtype}, but held numbers in the fit.")
+    return column
+
+
+def _matrix(X: Any) -> Matrix:
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.size > 0:
+        if type(X) is np.ndarray and X.dtype == np.float64:
+            return X  # check_array would take a tenth of a small fit's time to say the same
+        if isinstance(X, np.memmap) and X.dtype.kind in "biuf":
+            return np.asarray(X)
+    if np.ma.isMaskedArray(X):
+        X = X.astype(float).filled(np.nan)
+    if getattr(X, "shape", (1,))[:1] == (0,):
+        raise ValueError("X has no rows (0 samples).")
+    X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
+    if sparse.issparse(X):
+        return sparse.csr_array(X, copy=not X.has_canonical_format)  # SciPy would sort the user's indices in place
+    return X
+
+
+def _vector(name: str, values: Any, count: int, kept: Array | None) -> Array:
+    if np.ma.isMaskedArray(values):
+        values = values.astype(float).filled(np.nan)
+    if not (type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.float64):
+        try:
+            options = {"ensure_2d": False, "ensure_all_finite": False, "ensure_min_samples": 0}
+            values = column_or_1d(check_array(values, dtype=np.float64, **options), warn=name == "y")
+        except ValueError as error:
+            raise ValueError(f"{name} must hold one number for each row: {error}") from error
+    if len(values) != count:
+        first = min(count, len(values))
+        raise ValueError(f"X has {count} rows but {name} has {len(values)}: the lengths differ from row {first} on.")
+    return values if kept is None else values[kept]
+
+
+def _weights(sample_weight: Any, count: int, kept: Array | None) -> Array | None:
+    if sample_weight is None:
+        return None
+    given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = _vector("sample_weight", given, count, kept)
+    _check_finite("sample_weight", weights, kept)
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative, first in row {_input_row(np.argmax(weights < 0), kept)}.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row; at least one weight must be positive.")
+    return weights
+
+
+def _rows(X: Matrix, y: Array, weights: Array | None, design: Design, kept: Array | None) -> RowSource:
+    rows: RowSource = Rows(X, y, weights, design.intercept)
+    if X.dtype != np.float64:
+        rows = mapped(rows, _in_double)
+    ones = np.ones(X.shape[1])
+
+    def check(block: Rows) -> None:
+        # A product reads X faster than isfinite does, and is finite only if X is.
+        for row in np.flatnonzero(~np.isfinite(block.X @ ones)):
+            values = dense(block.X[[row]])[0]
+            if not np.isfinite(values).all():
+                column = np.argmin(np.isfinite(values))
+                where = f"row {_input_row(block.first + row, kept)} (column {design.names[column]!r})"
+                raise ValueError(f"X contains {_fault(values[column])}, first in {where}.")
+
+    with np.errstate(all="ignore"):
+        rows.reduce(check)
+    _check_finite("y", y, kept)
+    return rows
+
+
+def _in_double(block: Rows) -> Rows:
+    return replace(block, X=block.X.astype(float))
+
+
+def _check_finite(name: str, values: Array, kept: Array | None) -> None:
+    if not (finite := np.isfinite(values)).all():
+        row = np.argmin(finite)
+        raise ValueError(f"{name} contains {_fault(values[row])}, first in row {_input_row(row, kept)}.")
+
+
+def _fault(value: float) -> str:
+    return "NaN" if np.isnan(value) else "infinity"
+
+
+def _input_row(row: Any, kept: Array | None) -> int:
+    return int(row if kept is None else np.flatnonzero(kept)[row])
