@@ -15,7 +15,7 @@ from cvxrobust.solvers.partial_inverse import Iterate, Round, iterate
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.splitting import Splitting, group_maxima, typical
+from cvxrobust.solvers.splitting import Splitting, group_maxima
 from cvxrobust.solvers.stacking import padded, split
 
 TOLERANCE = 1e-10
@@ -98,8 +98,7 @@ def _refreshed(problem: Splitting, result: Round, magnitudes: Array) -> Round:
 
 def _primal_error(problem: Splitting, result: Round, magnitudes: Array) -> float:
     """Return how far the arguments are from where the slopes hold, relative to the typical residual."""
-    pairs = zip(problem.sizes, problem.spans, strict=False)
-    unit = problem.unit([max(typical(result.iterate.arguments[span]), 1e-4 * size) for size, span in pairs])
+    unit = problem.unit(np.maximum(problem.typical_residuals(result.iterate.arguments), 1e-4 * problem.sizes))
     squares = np.maximum(np.abs(result.gaps) - ROUNDING * magnitudes, 0) ** 2 / problem.steps
     # Constraints may hold the unknowns to a far smaller size than the residuals suggest.
     own = slice(problem.spans[-2].start, None)

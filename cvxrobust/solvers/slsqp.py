@@ -243,9 +243,9 @@ def _pull(loss: Loss, w: Array, rows: Rows) -> Array:
 def _sizes(x: Array, problem: Splitting) -> tuple[float, float]:
     """Return the natural length of a step from ``x`` in the scaled unknowns, and the objective's change over it."""
     arguments, (floored, capped) = problem.arguments(x), _walls(problem.hinges)
-    sizes = [max(typical(arguments[span]), size) for size, span in zip(problem.sizes, problem.spans, strict=False)]
+    sizes = np.maximum(problem.typical_residuals(arguments), problem.sizes)
     own = arguments[problem.spans[-2]] / np.sqrt(problem.steps[problem.spans[-2]])
     length = max(np.sqrt(problem.unit(sizes)), np.abs(own * np.where(own > 0, capped, floored)).max(initial=0))
     stretch = length / np.sqrt(problem.unit(problem.sizes))
-    pairs = zip(problem.losses, stretch * np.array(problem.sizes), strict=True)
+    pairs = zip(problem.losses, stretch * problem.sizes, strict=True)
     return float(length), float(sum(size**2 * rows.stiffness(size).sum() for rows, size in pairs) or length**2)

@@ -44,6 +44,13 @@ class LossRows(NamedTuple):
         hinges = self.loss.hinges(np.zeros(1))
         return -sum(hinge.high for hinge in hinges), -sum(hinge.low for hinge in hinges)
 
+    def typical(self, values: Array) -> float:
+        """Return the median size of ``values``, by count or by weight. Outliers may have a majority of either."""
+        if self.weights.min() == self.weights.max():
+            return typical(values)
+        weighted = np.quantile(np.abs(values), 0.5, weights=self.weights, method="inverted_cdf")
+        return min(typical(values), float(weighted))
+
     def stiffness(self, sizes: Array | float) -> Array:
         """Return each row's slope at a residual of the given size, over that size."""
         if isinstance(self.loss, PiecewiseLinear):
@@ -71,7 +78,7 @@ class Splitting:
         The rest with its ridge as a quadratic, and its l1 terms and bounds as the last hinges.
     start : ndarray
         A rough fit to the loss rows alone.
-    sizes : list of float
+    sizes : ndarray
         The typical residual of each loss term there.
     basis : matrix
         It makes the loss rows' columns about orthonormal, with the weights ``1 / steps``.
@@ -84,7 +91,7 @@ class Splitting:
     losses: list[LossRows]
     rest: Rest
     start: Array
-    sizes: list[float]
+    sizes: Array
     basis: Matrix
     matrix: Stacked
     steps: Array
@@ -167,7 +174,11 @@ class Splitting:
         """Return the cone rows' arguments less the nearest that are allowed. It lies in the dual cones."""
         return arguments + self._project(-arguments)
 
-    def unit(self, sizes: list[float]) -> float:
+    def typical_residuals(self, arguments: Array) -> Array:
+        """Return the median size of each loss term's arguments."""
+        return np.array([rows.typical(arguments[span]) for rows, span in zip(self.losses, self.spans, strict=False)])
+
+    def unit(self, sizes: Array) -> float:
         """Return the size of the objective if each loss term's residuals were of the given size."""
         pairs = zip(sizes, self.spans, strict=False)
         return float(sum(size**2 * np.sum(1 / self.steps[span]) for size, span in pairs)) or 1.0

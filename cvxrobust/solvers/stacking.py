@@ -25,7 +25,7 @@ def split(terms: list[Term], rest: Rest, start: Array | None) -> Splitting:
     size, x = rest.size, padded(start, rest.size)
     losses = [LossRows.of(term, size) for term in terms if term.factor > 0 and term.rows.weighted_count]
     rest = _without_separable(rest)
-    sizes = [_first_size(rows.y, rows.y - rows.matrix @ x) for rows in losses]
+    sizes = [_first_size(rows, x) for rows in losses]
     free = _are_free(rest)
     basis, parts = _whitened(losses, sizes, free)
     if sum(len(rows.y) for rows in losses) > np.count_nonzero(_column_norms(losses, parts, sizes, size)):
@@ -39,7 +39,9 @@ def split(terms: list[Term], rest: Rest, start: Array | None) -> Splitting:
     scales, steps = _spread_scales(norms, others, rest)
     parts = [scaled(part, np.ones(part.shape[0]), scales) for part in parts + others]
     steps = np.concatenate([1 / rows.stiffness(each) for rows, each in zip(losses, sizes, strict=True)] + [steps])
-    return Splitting(losses, rest, x, sizes, scaled(basis, np.ones(size), scales), Stacked.of(parts, size), steps)
+    return Splitting(
+        losses, rest, x, np.array(sizes), scaled(basis, np.ones(size), scales), Stacked.of(parts, size), steps
+    )
 
 
 def _without_separable(rest: Rest) -> Rest:
@@ -53,9 +55,12 @@ def _without_separable(rest: Rest) -> Rest:
     return replace(Rest.empty(rest.size), linear=rest.linear, quadratic=quadratic, hinges=hinges, cones=rest.cones)
 
 
-def _first_size(y: Array, residuals: Array) -> float:
+def _first_size(rows: LossRows, x: Array) -> float:
     """Return a positive size for the residuals. Among ties it errs on the small side, which costs time alone."""
-    return max(typical(residuals), 1e-9 * typical(y)) or (min(typical(y[y != 0]), 1.0) if y.any() else 1.0)
+    y = rows.y
+    return max(rows.typical(y - rows.matrix @ x), 1e-9 * rows.typical(y)) or (
+        min(typical(y[y != 0]), 1.0) if y.any() else 1.0
+    )
 
 
 def _column_norms(losses: list[LossRows], parts: list[Matrix], sizes: list[float], size: int) -> Array:
@@ -117,9 +122,8 @@ def _rough_fit(
 ) -> tuple[Array, list[float]]:
     """Take steps of reweighted least squares while they halve the typical residual, and return it too."""
     # The residuals of an exact fit say nothing of how far a penalty or a constraint will move it.
-    floors = [
-        max(1e-9 * each, 1e-4 * typical(rows.y - np.median(rows.y))) for rows, each in zip(losses, sizes, strict=True)
-    ]
+    spreads = [min(rows.typical(rows.y - np.median(rows.y)), rows.typical(rows.y)) for rows in losses]
+    floors = [max(1e-9 * each, 1e-4 * (spread or each)) for spread, each in zip(spreads, sizes, strict=True)]
     residuals = [rows.y - rows.matrix @ x for rows in losses]
     for _ in range(20):
         weights = np.concatenate(
@@ -131,7 +135,10 @@ def _rough_fit(
         solve = matrix.solver(weights, None, 1e-10)
         x = x + basis @ solve(matrix.transpose_dot(weights * np.concatenate(residuals)))
         residuals = [rows.y - rows.matrix @ x for rows in losses]
-        before, sizes = sizes, [max(typical(r), floor) for r, floor in zip(residuals, floors, strict=True)]
+        before, sizes = (
+            sizes,
+            [max(rows.typical(r), floor) for rows, r, floor in zip(losses, residuals, floors, strict=True)],
+        )
         if all(new > old / 2 for new, old in zip(sizes, before, strict=True)):
             break
     return x, sizes

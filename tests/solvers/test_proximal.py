@@ -96,6 +96,11 @@ def test_several_terms_on_different_unknowns():
     assert x[4] == pytest.approx(1e6 * np.median(y[1:]))
 
 
+def test_outliers_that_are_many_but_light():
+    rows = Rows(np.ones((5, 1)), np.array([1e37, 1e37, 1e37, 1.0, 2.0]), np.array([1, 1, 1, 9, 2.0]))
+    assert proximal([Term(rows, L1())], Rest.empty(1)).x == pytest.approx([1.0])
+
+
 def test_a_problem_without_rows():
     rest = rest_of(lambda b: (cp.sum_squares(b - [3, -1]), [b >= 0]), 2)
     np.testing.assert_allclose(proximal([], rest).x[:2], [3, 0], atol=1e-9)

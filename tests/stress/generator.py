@@ -168,7 +168,9 @@ def generate(seed, route=None):
         intercept=intercept,
         is_sparse=bool(rng.random() < (0.7 if design in ("scattered", "dummy") else 0.1)),
         unit=_pick(rng, {1.0: 5, 1e-8: 1, 1e-3: 1, 1e4: 1, 1e9: 1}),
-        column_units=10.0 ** rng.integers(-6, 7, width) if rng.random() < 0.25 else np.ones(width),
+        column_units=(8.0 if timestamp else 10.0) ** rng.integers(-6, 7, width)
+        if rng.random() < 0.25
+        else np.ones(width),
         timestamp=timestamp,
         offset=offset,
         outlier=float(rng.choice([TAME_OUTLIER, 1e6, 1e9, 1e15, 1e37])),
@@ -202,7 +204,7 @@ DESIGNS = {
 
 
 def _design(rng, kind, count, width):
-    X = rng.normal(size=(count, width))
+    X = np.round(rng.normal(size=(count, width)) * 2**20) / 2**20  # so that a timestamp leaves aliasing exact
     match kind:
         case "correlated":
             X = X[:, :1] + rng.choice([0.3, 0.01]) * X

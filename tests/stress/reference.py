@@ -74,7 +74,10 @@ class Reference:
         return losses + abs(float(self.penalty.value))
 
     def excess(self, x):
-        return (self.value(x) - self.value(self.best)) / self.unit
+        """The objective's excess, beyond what rounding the wild intercept can cause."""
+        rounding = 4e-16 * (self.case.timestamp * abs(self.best[0]) + self.case.offset)
+        rise = self.value(self.best + np.append(np.zeros(self.case.width), rounding)) - self.value(self.best)
+        return (self.value(x) - self.value(self.best) - abs(rise)) / self.unit
 
     def ignores_outliers(self):
         """Whether every outlier is far out in a linear tail, so that its size cannot matter."""
