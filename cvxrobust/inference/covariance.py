@@ -14,6 +14,8 @@ from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, gram
 from cvxrobust.solvers.rows import Rows
 
+HEAVY = 0.05  # rows of less leverage do not lower the degrees of freedom
+
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
@@ -106,7 +108,7 @@ def classical(fit: Fitted, frame: Frame) -> Covariance:
     meat = identity = np.eye(frame.rank)
     if not fit.weighting.repeated:
         meat = frame.reduced(fit.rows.reduce(partial(_squared_weights_gram, scores, frame)))
-    root = sandwich_root(frame, identity, meat) * (np.sqrt(scores.variance) * correction / scores.slope)
+    root = sandwich_root(frame, identity, meat) * (np.sqrt(scores.variance * frame.share) * correction / scores.slope)
     return Covariance.of(root, scores.df, "classical", frame.rank)
 
 
@@ -119,9 +121,13 @@ def sandwich(fit: Fitted, frame: Frame) -> Covariance:
     if fit.equation.scale_equation is not None and (found := _with_scale(fit, frame, fit.equation.scale_equation)):
         return found
     scores = Scores.of(fit, frame.rank)
-    bread, meat = map(frame.reduced, fit.rows.reduce(partial(_sandwich_sums, scores, frame)))
-    root = sandwich_root(frame, bread, meat)
-    return Covariance.of(root, sandwich_df(fit, frame, scores, bread), "sandwich", frame.rank)
+    bread, meat, concentration = fit.rows.reduce(partial(_sandwich_sums, scores, frame))
+    bread = frame.reduced(bread)
+    root, df = sandwich_root(frame, bread, frame.reduced(meat)), sandwich_df(fit, frame, scores, bread)
+    # An error that rests on m rows, as a rare level's does, has about m degrees of freedom. HC3 makes up for that
+    # once there are a dozen, so the limit of m**2 / 3 is made to fade as m grows.
+    df = np.minimum(df, np.maximum(1 / (3 * concentration**2 + 1e-100), 2))
+    return Covariance.of(root, df, "sandwich", frame.rank)
 
 
 def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Array:
@@ -132,7 +138,7 @@ def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Arra
     df = np.full(len(fit.x), scores.df)
     if scores.equation.kinks:
         moves = np.flatnonzero(frame.lengths)
-        influence = frame.free @ np.linalg.solve(bread / scores.slope, frame.matrix[moves].T / frame.lengths[moves])
+        influence = frame.free @ np.linalg.solve(bread / scores.slope, frame.directions[:, moves])
         total, squares = fit.rows.reduce(partial(_density_shares, scores, frame, influence))
         near = np.divide(total**2, squares, out=np.zeros(len(moves)), where=squares > 0)
         df[moves] = density_df(fit.weighting.count - frame.rank, np.maximum(near, FEWEST_NEAR_KINK))
@@ -147,12 +153,14 @@ def _density_shares(scores: Scores, frame: Frame, influence: Array, rows: Rows) 
     return weights @ shares, (weights * own) @ shares**2
 
 
-def _sandwich_sums(scores: Scores, frame: Frame, rows: Rows) -> tuple[Matrix, Matrix]:
+def _sandwich_sums(scores: Scores, frame: Frame, rows: Rows) -> tuple[Matrix, Matrix, Array]:
+    """Return the bread, the meat, and the sum of the squared shares that heavy rows have in each variance."""
     block = Block(scores, frame, rows)
-    # At a quantile the score's variance is known, which is better than any estimate.
-    known = block.silent | (len(scores.equation.kinks) == 1)
+    known, weights = block.silent | scores.is_quantile, block.weights * block.own
     squares = np.where(known, scores.variance, block.left_out_psi() ** 2)
-    return block.bread(), gram(block.Z, block.weights * block.own * squares)
+    heavy = np.flatnonzero((block.leverage > HEAVY) & ~known)
+    concentration = weights[heavy] @ (block.Z[heavy] @ frame.free @ frame.directions) ** 4
+    return block.bread(), gram(block.Z, weights * squares), concentration
 
 
 def _with_scale(fit: Fitted, frame: Frame, scale: ScaleEquation) -> Covariance | None:

@@ -12,8 +12,6 @@ from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, dense, gram, scaled
 from cvxrobust.solvers.rows import BLOCK_ENTRIES, Rows
 
-SMALL_LEVERAGE = 0.02  # a cluster with less is corrected by one factor, which saves an eigendecomposition
-
 
 def count_clusters(rows: Rows, groups: Array) -> int:
     """Return the number of clusters that have any weight, which must be at least two."""
@@ -33,9 +31,11 @@ def clustered(fit: Fitted, frame: Frame, groups: Array) -> Covariance:
     block = Block(scores, frame, fit.whole)
     members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     sums = scaled(members, np.ones(members.shape[0]), block.weights * block.psi) @ block.Z
-    leverage = members @ (block.leverage * (block.weights if fit.weighting.repeated else 1.0))
-    light = leverage < SMALL_LEVERAGE
-    meat = frame.reduced(gram(sums, light / (1 - light * leverage / frame.rank) ** 2) + block.silent_meat())
+    copies = block.weights if fit.weighting.repeated else np.sign(block.weights)
+    leverage, spanned = members @ (block.leverage * copies), np.clip(members @ copies, 1, frame.rank)
+    # For a cluster of little leverage one factor will do, which saves an eigendecomposition for each of thousands.
+    light = leverage < np.clip(frame.rank / 1000, 0.02, 0.25)
+    meat = frame.reduced(gram(sums, light / (1 - light * leverage / spanned) ** 2) + block.silent_meat())
     left_out, private = [np.zeros(frame.rank)], []
     for cluster in np.flatnonzero(~light):
         inside = members.indices[members.indptr[cluster] : members.indptr[cluster + 1]]

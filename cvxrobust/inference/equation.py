@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from cvxrobust.losses import Array, Hinge, Loss, PiecewiseLinear, Squared, biweight
+from cvxrobust.losses import Array, Hinge, LinearTailed, Loss, PiecewiseLinear, Squared, biweight
 
 Function = Callable[[Array], Array]
 
 BIWEIGHT_CUTOFF = 4.685061  # in scales: 95% efficient under normal noise
+NARROW_CORE = 0.25  # in scales; a core this narrow may hold only the rows that the fit passes through
 
 
 class Unavailable(ValueError):
@@ -28,6 +29,7 @@ class ScaleEquation:
     chi, chi_prime : callable
         A function of the residual in y's units, and its derivative with respect to that residual.
     target : float
+        The mean of ``chi`` in a large sample: the breakdown point, with no allowance for the fitted coefficients.
     """
 
     x: Array
@@ -49,7 +51,7 @@ class EstimatingEquation:
     scale : float
         The residuals' scale. If it is zero, the functions are not called.
     kinks : tuple of Hinge
-        The jumps of ``psi``, for a piecewise-linear loss.
+        The jumps of ``psi``, for a piecewise-linear loss, or its steep rise if the loss is nearly one.
     scale_equation : ScaleEquation, optional
         With it, the sandwich allows for the error of the scale and makes no small-sample correction, as in lmrob.
     resists_leverage : bool
@@ -68,6 +70,8 @@ class EstimatingEquation:
     def of_loss(cls, loss: Loss, scale: float) -> "EstimatingEquation":
         """Return the equation of a convex loss whose delta is known."""
         kinks = tuple(loss.kinks) if isinstance(loss, PiecewiseLinear) else ()
+        if isinstance(loss, LinearTailed) and loss.edge < NARROW_CORE * scale:
+            kinks = (Hinge(0.0, -loss.tail_slope, loss.tail_slope, loss.edge / loss.tail_slope),)
         # A convex loss's own weights fall only as 1 / r, so that one gross error would swamp a weighted sum of squares.
         weight = np.ones_like if isinstance(loss, Squared) else partial(_biweight, BIWEIGHT_CUTOFF * scale)
         return cls(loss.psi, loss.psi_prime, weight, scale, kinks)

@@ -5,17 +5,18 @@ A timestamp beside an intercept makes ``X.T @ X`` singular in floating point. So
 are free to move.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, sparse
 
-from cvxrobust.inference.equation import Unavailable
+from cvxrobust.inference.equation import EstimatingEquation, Unavailable
 from cvxrobust.inference.fit import Fitted, Weighting
 from cvxrobust.inference.restrictions import fixed_by
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import Matrix, dense, gram, squared_norms
+from cvxrobust.solvers.algebra import Matrix, dense, gram, scaled, squared_norms
 from cvxrobust.solvers.rows import BLOCK_ENTRIES, Rows
 
 COLLINEAR = 1e-13  # a column that is this close to the others, relative to its length, is one of their combinations
@@ -27,12 +28,15 @@ FULL_LEVERAGE = 1 - 1e-8
 class Frame:
     """The coefficients move as ``basis @ free @ z``, and the columns of ``X @ basis @ free`` are orthonormal.
 
-    The ``fixed`` coefficients do not move at all.
+    The ``fixed`` coefficients do not move at all. Rows that the estimator rejects outright, which are all but the
+    ``share``, have zeros in ``Z``: a wild one would otherwise pass for most of the information.
     """
 
     basis: Matrix
     free: Array
     fixed: Array
+    retained: Callable[[Rows], Array | None]
+    share: float
 
     @classmethod
     def of(cls, fit: Fitted, equalities: Array, aliased: Array) -> "Frame":
@@ -42,8 +46,12 @@ class Frame:
             raise Unavailable("the constraints fix every coefficient.")
         if len(kept) - len(equalities) >= fit.weighting.count:
             raise Unavailable("there are no more rows than coefficients, so nothing is left to measure the noise.")
-        basis, doubtful = _whitening(fit.rows.probe, kept)
-        product = dense(fit.rows.reduce(partial(_design_gram, basis, fit.weighting)))
+        retained, probe = partial(_retained, fit.x, fit.equation), fit.rows.probe
+        basis, doubtful = _whitening(
+            probe if (mask := retained(probe)) is None else probe.take(np.flatnonzero(mask)), kept
+        )
+        product, mass = fit.rows.reduce(partial(_design_gram, basis, retained, fit.weighting))
+        product = dense(product)
         lengths = np.sqrt(product.diagonal())
         empty = lengths <= doubtful * 10 * COLLINEAR * np.sqrt(fit.weighting.count)
         product[empty], product[:, empty], lengths[empty] = 0.0, 0.0, 1.0
@@ -53,7 +61,7 @@ class Frame:
         root = inverse_root(free.T @ product @ free)
         if root is None:
             raise Unavailable("the columns are collinear, so the data do not determine the coefficients.")
-        return cls(basis, free @ root, fixed)
+        return cls(basis, free @ root, fixed, retained, mass / fit.weighting.count)
 
     @property
     def rank(self) -> int:
@@ -65,14 +73,19 @@ class Frame:
         """``basis @ free``."""
         return (self.basis @ self.free) * ~self.fixed[:, None]
 
-    @property
+    @cached_property
     def lengths(self) -> Array:
         """The least-squares standard errors under noise of unit size."""
         return np.sqrt(squared_norms(self.matrix, 1))
 
+    @cached_property
+    def directions(self) -> Array:
+        """For each coefficient, a column with the unit vector in ``z`` that moves it, or zeros if nothing does."""
+        return self.matrix.T / np.where(self.lengths > 0, self.lengths, 1.0)
+
     def columns(self, block: Rows) -> Matrix:
         """Return the block's ``Z``, which is sparse if ``X`` is."""
-        return _columns(self.basis, block)
+        return _columns(self.basis, block, self.retained(block))
 
     def reduced(self, product: Matrix) -> Array:
         """Return a Gram matrix of ``Z`` in the free directions."""
@@ -107,17 +120,25 @@ def inverse_root(matrix: Array) -> Array | None:
     return linalg.solve_triangular(factor, np.eye(len(matrix)))
 
 
-def _columns(basis: Matrix, block: Rows) -> Matrix:
+def _retained(x: Array, equation: EstimatingEquation, block: Rows) -> Array | None:
+    return np.sign(equation.weight(block.residuals(x))) if equation.resists_leverage else None
+
+
+def _columns(basis: Matrix, block: Rows, mask: Array | None) -> Matrix:
     if sparse.issparse(block.X):
-        return sparse.csr_array(block.matrix() @ basis)
-    Z = block.X @ basis[: block.X.shape[1]]
-    if block.intercept:
-        Z += basis[-1]
-    return Z
+        Z = sparse.csr_array(block.matrix() @ basis)
+    else:
+        Z = block.X @ basis[: block.X.shape[1]]
+        if block.intercept:
+            Z += basis[-1]
+    return Z if mask is None else scaled(Z, mask)
 
 
-def _design_gram(basis: Matrix, weighting: Weighting, block: Rows) -> Matrix:
-    return gram(_columns(basis, block), weighting.of(block)[0])
+def _design_gram(
+    basis: Matrix, retained: Callable[[Rows], Array | None], weighting: Weighting, block: Rows
+) -> tuple[Matrix, float]:
+    weights, mask = weighting.of(block)[0], retained(block)
+    return gram(_columns(basis, block, mask), weights), float(weights.sum() if mask is None else weights @ mask)
 
 
 def _whitening(probe: Rows, kept: Array) -> tuple[Matrix, Array]:

@@ -41,7 +41,7 @@ def _header(summary: "Summary") -> list[str]:
     facts = [f"Rows: {summary.n_rows:,.0f}", f"Scale: {summary.scale:.4g}"]
     for name, value in (("R²", summary.r_squared), ("Adjusted R²", summary.adjusted_r_squared)):
         if np.isfinite(value):
-            facts.append(f"{name}: {value:.4f}")
+            facts.append(f"{name}: {value:z.4f}")
     errors = f"Errors: {summary.method}"
     if len(df := summary.df[summary.table["p_value"].notna().to_numpy()]):
         span = " to ".join(f"{value:,.0f}" for value in np.unique(np.round([df.min(), df.max()])))

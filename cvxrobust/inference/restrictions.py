@@ -55,6 +55,8 @@ def at_kink(rest: Rest, x: Array) -> Array:
 
 def binds(rest: Rest, x: Array, spread: Array) -> bool:
     """Return whether an inequality stops ``x`` from moving along the columns of ``spread``, a rough covariance root."""
+    if rest.is_smooth:
+        return False
     if rest.cones is not None or rest.size > len(x):
         return _blocks_a_nudge(rest, x, spread)
     hinges = rest.with_hinges([rest.separable_hinges(np.arange(len(x)))]).hinges

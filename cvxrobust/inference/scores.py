@@ -1,8 +1,8 @@
 """The slope and the spread of the score ``psi``, from which every covariance formula is made.
 
 A kinked loss has no second derivative at the residuals. Its mean slope is the noise's density at the kinks, which is
-estimated from the residuals nearby (Powell's method), with a triangular kernel. Its window holds half the share of
-the rows that Hall and Sheather advise: theirs blurs the density of rows with little noise, and so inflates the errors.
+estimated from the residuals nearby (Powell's method), in a window that holds half the share of the rows that Hall and
+Sheather advise: theirs blurs the density of rows with little noise, and so inflates the errors.
 """
 
 from dataclasses import dataclass, replace
@@ -53,10 +53,12 @@ class Scores:
     def of(cls, fit: Fitted, rank: int) -> "Scores":
         """Average over the rows of a fit that has ``rank`` free coefficients."""
         scores = cls(fit.x, fit.equation, fit.weighting, fit.zero)
-        scores = _kinked(scores, fit, rank) if fit.equation.kinks else _smooth(scores, fit, rank)
-        if not scores.variance > 0:
-            raise Unavailable("the loss is flat at every residual, so the data do not determine the coefficients.")
-        return scores
+        return _kinked(scores, fit, rank) if fit.equation.kinks else _smooth(scores, fit, rank)
+
+    @property
+    def is_quantile(self) -> bool:
+        """Whether the score's variance is known, which is better than any estimate of it."""
+        return len(self.equation.kinks) == 1 and self.equation.kinks[0].softness == 0
 
     def on_kink(self, r: Array) -> Array:
         """Return which residuals lie on a kink, where the fit put them, and so say nothing of the noise."""
@@ -74,12 +76,13 @@ class Scores:
 
 def density_df(df: Any, near: Any) -> Any:
     """Return ``df``, lowered for the noise of a density that rests on ``near`` residuals."""
-    # The density's relative variance is 1 / near, and a standard error's is 1 / (2 df).
-    return 1 / (1 / df + 2 / near)
+    # The density's relative variance is 1 / near, and a standard error's is 1 / (2 df). That gives a factor of 2,
+    # but inverting a noisy density already lengthens the intervals; 1.5 centres their coverage in simulations.
+    return 1 / (1 / df + 1.5 / near)
 
 
 def _kernel(distances: Array, bandwidth: float) -> Array:
-    return np.maximum(bandwidth - np.abs(distances), 0.0) / bandwidth**2
+    return (np.abs(distances) <= bandwidth) / (2 * bandwidth)
 
 
 def _smooth(scores: Scores, fit: Fitted, rank: int) -> Scores:
@@ -107,27 +110,27 @@ def _kinked(scores: Scores, fit: Fitted, rank: int) -> Scores:
     histogram, (on_kink, squares, squared_weights) = fit.rows.reduce(partial(_kink_sums, scores))
     informative, jump = count - on_kink, kinks[0].high - kinks[0].low
     worth = count / squared_weights  # what an observation is worth under uneven weights
-    if informative * worth < FEWEST_NEAR_KINK:
-        raise Unavailable(
-            f"this loss's errors rest on the noise's density, and fewer than {FEWEST_NEAR_KINK} residuals are off "
-            "its kinks. Use more rows, or a smooth loss such as Huber()."
-        )
-    variance = -kinks[0].low * kinks[0].high if len(kinks) == 1 else squares / informative
+    variance = -kinks[0].low * kinks[0].high if scores.is_quantile else squares / max(informative, 1)
     tail = min(-kinks[0].low, kinks[0].high) / jump if len(kinks) == 1 else variance / 2
-    share = len(kinks) * _hall_sheather(max(tail, 1 / count), informative * worth)
-    inside = max(share * informative, FEWEST_NEAR_KINK / worth)
+    if 2 * tail * informative * worth < FEWEST_NEAR_KINK:
+        raise Unavailable(
+            "this loss's errors rest on the noise's density at its kink, and too few residuals lie beyond it. "
+            "Use more rows, or a smooth loss such as Huber()."
+        )
+    inside = max(len(kinks) * _hall_sheather(tail, informative * worth) * informative, FEWEST_NEAR_KINK / worth)
     if on_kink > 4 * rank + inside / 2:
         raise Unavailable(
             f"{on_kink / count:.0%} of the residuals are tied on a kink of the loss, so the noise has no density "
             "there. Use a smooth loss such as Huber()."
         )
-    below = np.cumsum(histogram)
-    last = min(int(np.searchsorted(below, inside * (1 - 1e-9))), BINS - 1)
-    bandwidth = fit.equation.scale * 2.0 ** ((last + 1) / BINS_PER_OCTAVE - OCTAVES)
-    kernel = _kernel(fit.equation.scale * 2.0 ** ((np.arange(BINS) + 0.5) / BINS_PER_OCTAVE - OCTAVES), bandwidth)
-    mass = histogram @ kernel + on_kink / bandwidth
-    df = density_df(count - rank, worth * mass**2 / (histogram @ kernel**2 + on_kink / bandwidth**2))
-    return replace(scores, slope=jump * mass / count, variance=variance, df=df, bandwidth=bandwidth)
+    below, edges = (
+        np.cumsum(histogram),
+        fit.equation.scale * 2.0 ** (np.arange(1, BINS + 1) / BINS_PER_OCTAVE - OCTAVES),
+    )
+    last = np.argmax((below >= inside * (1 - 1e-9)) & (edges >= kinks[0].softness * kinks[0].high))
+    near, bandwidth = below[last] + on_kink, edges[last]
+    slope, df = jump * near / (2 * bandwidth * count), density_df(count - rank, worth * near)
+    return replace(scores, slope=slope, variance=variance, df=df, bandwidth=bandwidth)
 
 
 def _kink_sums(scores: Scores, block: Rows) -> tuple[Array, Array]:
