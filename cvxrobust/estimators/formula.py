@@ -1,4 +1,4 @@
-"""Data frames, and the columns that formulaic makes of them: those of a formula, or the dummies of a frame's factors."""
+"""Data frames, and the columns that formulaic makes of them: a formula's, or the dummies of their factors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,0 +1,102 @@
+"""A path of penalty strengths, and the criterion by which held-out rows judge it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cvxrobust.estimators.joint_scale import normaliser, with_scale
+from cvxrobust.estimators.residual_scale import MAD_AT_NORMAL, weighted_median
+from cvxrobust.estimators.scale import LossFit
+from cvxrobust.losses import L1, Array, LinearTailed, Loss, PiecewiseLinear, Squared
+from cvxrobust.solvers.algebra import dense
+from cvxrobust.solvers.measures import typical_residual
+from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rows import RowSource
+
+OUTLYING = 3.0  # in scales: what a row loses beyond this at the best strength counts against no strength
+
+
+@dataclass(frozen=True)
+class Path:
+    """Fits of the same rows and rest, which differ only in the strength."""
+
+    solver: Callable[..., LossFit]
+    rows: RowSource
+    rest: Rest
+
+    def at(self, strength: float, start: LossFit | None = None) -> LossFit:
+        """Return the fit at one strength."""
+        return self.solver(self.rows, rest=self.rest, strength=strength, start=start)
+
+    def along(self, strengths: Array, start: LossFit | None = None) -> list[LossFit]:
+        """Return the fits at falling strengths, each started from the last."""
+        return [start := self.at(strength, start) for strength in strengths]
+
+    def default_strengths(self, count: int, null: LossFit) -> Array:
+        """Return strengths that fall geometrically from the least at which the penalty has its full effect."""
+        rest, x = self.rest, null.solution.x[: self.rows.width]
+        depth = 1e-2 if self.rows.width > self.rows.probe.count else 1e-3
+        coupled = rest.hinges is not None or rest.cones is not None
+        if rest.ridge.any() and not rest.l1.any():  # a ridge zeroes nothing: start where it leaves a hundredth
+            curvature = 1 / typical_residual(self.rows, x) if isinstance(null.loss, PiecewiseLinear) else 1.0
+            ratios = self._variances() / np.where(rest.ridge > 0, rest.ridge, np.inf)[: len(x)]
+            return np.geomspace(1e2, depth / 10, count) * (curvature * ratios.max() or 1.0)
+        pull = self.rows.reduce(lambda block: block.transpose_dot(block.weigh(null.loss.psi(block.residuals(x)))))
+        pull = np.abs(pull) * normaliser(null.loss) / self.rows.total_weight
+        top = (pull / np.where(rest.l1 > 0, rest.l1, np.inf)[: len(x)]).max() * (1 + 1e-6)
+        bounded = np.isfinite(rest.lower).any() or np.isfinite(rest.upper).any()
+        if coupled or bounded or top == 0 or isinstance(null.loss, PiecewiseLinear):
+            top = self._saturating(top or pull.sum() or 1.0, null)
+        return np.geomspace(top, top * depth, count)
+
+    def null_fit(self) -> LossFit:
+        """Return the fit with the penalised coefficients at zero, or as near as their bounds allow."""
+        rest = self.rest
+        separable = (rest.l1 > 0) | (rest.ridge > 0)
+        held = separable if separable.any() else np.arange(rest.size) < self.rows.probe.X.shape[1]
+        nearest = np.clip(0.0, rest.lower, rest.upper)
+        bounds = {"lower": np.where(held, nearest, rest.lower), "upper": np.where(held, nearest, rest.upper)}
+        # The l1 term changes nothing here, but marks the fit as penalised, so that it has the path's scale.
+        pinned = replace(Rest.empty(rest.size), l1=1.0 * held, **bounds)
+        return self.solver(self.rows, rest=pinned)
+
+    def _variances(self) -> Array:
+        probe = self.rows.probe
+        matrix, weights = dense(probe.matrix()), probe.weights
+        return np.average((matrix - probe.intercept * np.average(matrix, 0, weights)) ** 2, 0, weights)
+
+    def _saturating(self, guess: float, null: LossFit) -> float:
+        """Find, within 5%, the strength above which the fit stays as it is."""
+        probe, width = self.rows.probe, self.rows.width
+        limit = self.at(100 * guess, null)
+        if limit.solution.status in ("infeasible", "unbounded"):
+            return guess
+        tolerance = 1e-5 * typical_residual(self.rows, limit.solution.x[:width])
+
+        def is_saturated(strength: float) -> bool:
+            change = (self.at(strength, limit).solution.x - limit.solution.x)[:width]
+            return bool(np.abs(probe.fitted(change)).max() <= tolerance)
+
+        high = 100 * guess
+        for factor in (10.0, 10**0.25, 10**0.0625, 1.05):
+            while high > 1e-6 * guess and is_saturated(high / factor):
+                high /= factor
+        return high if high > 1e-6 * guess else guess
+
+
+def held_out_losses(loss: Loss, y: Array, predictions: Array, weights: Array | None) -> Array:
+    """Return the loss of each held-out row (columns) at each strength (rows), on one scale for all strengths.
+
+    An outlier adds the same large amount at every strength, which would swamp the differences and inflate their
+    standard error. That amount is taken off, which leaves the differences as they are.
+    """
+    if isinstance(loss, Squared):
+        return (y - predictions) ** 2 / 2
+    scales = [weighted_median(np.abs(y - row), weights) / MAD_AT_NORMAL for row in predictions]
+    best = int(np.argmin(scales))
+    if isinstance(loss, LinearTailed) and loss.delta is None:
+        loss = with_scale(loss, scales[best]) if scales[best] > 0 else L1()
+    reach = OUTLYING * scales[best] + getattr(loss, "delta", 0.0)
+    r = np.clip(y, predictions.min(axis=0) - reach, predictions.max(axis=0) + reach) - predictions
+    return normaliser(loss) * (loss.rho(r) - (loss.rho(r[best]) - loss.rho(np.clip(r[best], -reach, reach))))
