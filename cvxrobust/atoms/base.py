@@ -8,8 +8,8 @@ import cvxpy as cp
 import numpy as np
 
 from cvxrobust._cvxpy.extension import ConeForm, ElementwiseLoss, split_affine
+from cvxrobust.atoms.following import Numbers, following
 from cvxrobust.atoms.scaling import Sizes, Tails, scaling
-from cvxrobust.losses import Array
 
 
 class Core(NamedTuple):
@@ -49,10 +49,10 @@ class LossAtom(ElementwiseLoss):
     def cone_form(self, x: cp.Expression, *, quadratic: bool = False) -> ConeForm:
         if x.size == 0:
             return x, []
-        linear, constant = (cp.vec(part, order="F") for part in split_affine(x))
-        numbers = self._numbers(linear, constant)
-        tails, constraints = Tails(*numbers[: len(Tails._fields)]), []
-        core = self.quadratic_core(tails) if quadratic else self.core_form(tails, numbers[len(tails) :])
+        linear, constant = _split(x)
+        tails, numbers = following(partial(self._numbers, linear, constant), constant, self.args[1:])
+        core = self.quadratic_core(tails) if quadratic else self.core_form(tails, numbers)
+        constraints = []
         if linear.parameters():
             # The numbers may be Parameters too, and a product of two Parameters is not DPP.
             copy = cp.Variable(x.size)
@@ -70,24 +70,19 @@ class LossAtom(ElementwiseLoss):
         """Return the core's form for a quadratic program's objective, if the class is marked ``quadratic``."""
         raise NotImplementedError
 
-    def _numbers(self, linear: cp.Expression, constant: cp.Expression) -> list[Any]:
-        numbers = self._present_numbers(linear, constant)
-        if not any(part.parameters() for part in (constant, *self.args[1:])):
-            return numbers
-        # CVXPY compiles a problem once, so the numbers become a Parameter that follows the user's.
-        ends = np.cumsum([np.size(number) for number in numbers]).tolist()
-        packed = cp.CallbackParam(partial(self._packed_numbers, linear, constant), ends[-1])
-        return [
-            packed[end - number.size : end] if np.ndim(number) else packed[end - 1]
-            for number, end in zip(numbers, ends, strict=True)
-        ]
-
-    def _present_numbers(self, linear: cp.Expression, constant: cp.Expression) -> list[Any]:
+    def _numbers(self, linear: cp.Expression, constant: cp.Expression) -> Numbers:
         tails, sizes = scaling(self.loss, self.delta, linear, constant)
-        return [*tails, *self.core_numbers(sizes)]
+        return tails, self.core_numbers(sizes)
 
-    def _packed_numbers(self, linear: cp.Expression, constant: cp.Expression) -> Array:
-        return np.hstack(self._present_numbers(linear, constant))
+
+def _split(x: cp.Expression) -> tuple[cp.Expression, cp.Expression]:
+    """Return two vectors that add up to ``x``: the second is the constant term, in which outliers are sought."""
+    linear, constant = (cp.vec(part, order="F") for part in split_affine(x))
+    if 0 < sum(parameter.size for parameter in constant.parameters()) < x.size:
+        # So few Parameters cannot be the responses, and following each entry would be slow to compile.
+        present = cp.Constant(constant.value)
+        return linear + (constant - present), present
+    return linear, constant
 
 
 def below_product(v: cp.Expression, first: cp.Expression, second: cp.Expression | float) -> cp.Constraint:

@@ -28,6 +28,7 @@ class Tails(NamedTuple):
     per_unit: Any
     constant: Any  # the constant term less the shift, in units
     shifted_cost: Any  # the loss that the shift accounts for
+    slope: Any  # of the upper tail
     above_cost: Any
     below_cost: Any
     above_factor: Any  # a tail's bound is factor * above + room >= 0
@@ -55,6 +56,7 @@ def scaling(loss: Loss, delta: float | None, linear: cp.Expression, constant: cp
         1 / unit,
         bulk / unit,
         np.maximum(high * shift, low * shift),
+        high,
         high * unit,
         -low * unit,
         *_bound(np.maximum(shift, 0) / unit, least_room),

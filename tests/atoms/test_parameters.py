@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import cvxrobust as cr
-from tests.atoms.atom_cases import every_atom, every_atom_with_delta, regression
+from tests.atoms.atom_cases import every_atom, every_atom_with_delta, fit, regression
 
 
 def fresh_optimum(atom, X, y, delta, factor=1.0):
@@ -45,6 +45,19 @@ def test_the_outliers_may_move_between_solves(atom):
         y.value = np.where(np.arange(60) == row, sign * 1e15, clean)
         problem.solve(enforce_dpp=True)
         assert beta.value == pytest.approx(expected, abs=2e-5)
+
+
+@every_atom
+@pytest.mark.parametrize("outlier", [400, 9.97e36])
+def test_a_few_parameters_stay_few_and_keep_the_outliers_shifted(atom, outlier):
+    X, y = regression(60)
+    y[0] = outlier
+    level, delta, beta = cp.Parameter(), cp.Parameter(), cp.Variable(4)
+    problem = cp.Problem(cp.Minimize(cp.sum(atom(y - level - X @ beta, delta))))
+    for level.value, delta.value in [(0.0, 1.0), (3.0, 0.2), (-1.0, 1.5)]:
+        assert problem.solve(enforce_dpp=True) == pytest.approx(problem.solution.opt_val, rel=2e-6)
+        assert beta.value == pytest.approx(fit(atom, X, y - level.value, delta.value), abs=5e-5)
+    assert problem.get_problem_data(cp.CLARABEL)[0]["param_prob"].total_param_size < 20
 
 
 def test_a_large_huber_follows_its_parameter():
