@@ -56,6 +56,9 @@ def check(case, seconds=60.0):
     except (Hang, Exception) as error:
         if "contradiction" in case.rest and isinstance(error, ValueError) and "is infeasible" in str(error):
             return Outcome("right: infeasible")
+        is_wide = case.width + case.intercept > np.count_nonzero(case.parts[0].shares)
+        if is_wide and case.rest == "none" and isinstance(error, ValueError) and "more columns than rows" in str(error):
+            return Outcome("right: too few rows")
         frames = traceback.extract_tb(error.__traceback__)
         frame = ([frame for frame in frames if "cvxrobust" in Path(frame.filename).parts] or frames)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno} {error}"
@@ -147,15 +150,8 @@ def _fit(case):
     reference = _estimators_reference(case, known)
     model, x = _fitted(_equivalent(case, reference), degree, loss=case.wild_loss(loss))
     if scale is not None and not np.isclose(model.scale_ / case.unit, scale, rtol=1e-4):
-        if model.scale_ == 0 or _is_unpenalised(case):
-            return Outcome("scale depends on units", f"{model.scale_ / case.unit:.6g} against {scale:.6g}")
-        # With many columns the scale comes from a pilot fit, which need not be unique.
-        reference = _estimators_reference(case, replace(loss, delta=model.scale_ / case.unit * loss.delta_in_scales))
+        return Outcome("scale depends on units", f"{model.scale_ / case.unit:.6g} against {scale:.6g}")
     return _judged(reference, x, model.status_)
-
-
-def _is_unpenalised(case):
-    return 2 * (case.width + 1) <= np.count_nonzero(case.parts[0].shares) or case.rest == "none"
 
 
 def _collapsed(case, loss):

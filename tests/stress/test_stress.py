@@ -1,0 +1,53 @@
+import signal
+
+import numpy as np
+import pytest
+
+import cvxrobust as cr
+from tests.stress.checker import check
+from tests.stress.generator import generate
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="the time limit needs interval timers")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_problem_comes_out_right(seed):
+    case = generate(seed)
+    outcome = check(case)
+    assert outcome.is_right, f"{outcome} for {case}"
+
+
+def constrained_case():
+    cases = (generate(seed, "auto") for seed in range(1000))
+    return next(case for case in cases if case.rest == "simplex" and case.intercept and case.width < 10)
+
+
+def shift_intercept(problem):
+    intercept = next(variable for variable in problem.variables() if variable.ndim == 0)
+    intercept.value = intercept.value + constrained_case().unit
+
+
+def inflate_duals(problem):
+    for constraint in problem.constraints:
+        constraint.save_dual_value(np.asarray(constraint.dual_value) * 2)
+
+
+def spin(_):
+    while True:
+        pass
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "kind"),
+    [(shift_intercept, "wrong answer called optimal"), (inflate_duals, "wrong duals"), (spin, "hang")],
+)
+def test_the_checker_sees_a_fault(monkeypatch, sabotage, kind):
+    solve = cr.solve
+
+    def faulty(problem, backend):
+        result = solve(problem, backend)
+        sabotage(problem)
+        return result
+
+    monkeypatch.setattr(cr, "solve", faulty)
+    assert check(constrained_case(), seconds=0.2 if kind == "hang" else 60).kind == kind
