@@ -173,3 +173,14 @@ def test_bad_noise_is_refused(loss, noise, error, message):
 def test_what_is_no_loss_is_refused(method):
     with pytest.raises(TypeError, match="instance of a cvxrobust loss"):
         theory.asymptotic_variance(method)
+
+
+@pytest.mark.parametrize("kind", ["MRegressor", "SRegressor", "MMRegressor", "CMRegressor", "TauRegressor"])
+def test_the_variance_is_that_of_the_fitted_estimators_influence(kind):
+    """On an ideal sample of skewed noise, a sandwich standard error estimates the same limit."""
+    noise = stats.gamma(3)
+    y = np.repeat(midpoints(noise, 2000), 2)
+    x = np.resize([-1.0, 1.0], (y.size, 1))
+    model = getattr(cr, kind)().fit(x, y)
+    error = model.summary(x, y).table["std_error"].iloc[1]
+    assert_allclose(theory.asymptotic_variance(model, noise), y.size * error**2, rtol=0.01)
