@@ -184,6 +184,9 @@ def _held_step(rest: Rest, gradient: Array, hessian: Array, x: Array, unit: floa
     if extra[1]:
         gradient, hessian = np.pad(gradient, extra), np.pad(hessian, extra)
     step = minimize_quadratic(gradient, hessian, rest, x, unit)
+    if step.status != "optimal":
+        # A close fit that breaks the constraints must move by far more than its own scale.
+        step = minimize_quadratic(gradient, hessian, rest, x, unit + hessian.diagonal() @ x**2)
     return (step.x, True) if step.status == "optimal" else (x, False)
 
 

@@ -5,10 +5,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from cvxrobust.estimators.breakdown.squares import LARGEST, Squares, closeness, from_histogram, histogram
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import dense
+from cvxrobust.solvers.algebra import Matrix, dense, gram
 from cvxrobust.solvers.rows import Rows, RowSource, add
 
 UNBINNED_ROWS = 10_000  # a histogram has about this many entries
@@ -21,6 +22,13 @@ class Sample(Rows):
 
     def reduce(self, function: Any, merge: Any = add) -> Any:
         return function(self)
+
+    def gram(self, values: Array) -> Matrix:
+        return gram(self._compact, values)
+
+    @cached_property
+    def _compact(self) -> Matrix:
+        return sparse.csr_array(self.X) if self.width > 50 and 20 * np.count_nonzero(self.X) < self.X.size else self.X
 
     @cached_property
     def products(self) -> tuple[Array, Array]:

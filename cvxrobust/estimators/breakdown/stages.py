@@ -82,7 +82,7 @@ def estimate(rows: RowSource, rest: Rest, method: Method, rng: np.random.Generat
     # Each coefficient can zero a residual, and the scale allows for that as lmrob's does.
     rank = 0 if wide else width if free else len(estimable_columns(rows))
     criterion = method.criterion(method.breakdown * max(count - rank, 0.5) / count)
-    basis = None if wide else well_conditioned([Term(rows, Squared())], rest)
+    basis = well_conditioned([Term(rows, Squared())], rest)
     if basis is not None:
         rows, rest = basis.terms[0].rows, basis.rest
     problem = Problem(rows, criterion, None if free else rest)

@@ -16,6 +16,7 @@ from cvxrobust.solvers.rows import Rows, Term
 
 FAR = 1e4  # a row this many typical entries long is shrunk, lest it hide the others in rounding
 DIRECTIONS = 12
+MANY_COLUMNS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Frame:
         return Sample(few.X, few.y, few.weights)
 
     def central(self, rng: np.random.Generator) -> Array:
-        """Return which half of the rows stands out least in the directions in which the rows are most skewed.
+        """Return masks of the half of the rows that stands out least, in the directions in which they are most skewed.
 
         A cluster of outliers skews the direction in which it lies, even if it is too large to have much leverage.
         """
@@ -84,11 +85,10 @@ class Frame:
             directions = (projections**2 * weights) @ points
             directions /= np.maximum(np.abs(directions).max(axis=1, keepdims=True), 1e-300)
             projections = directions @ points.T
-        middle = len(points) // 2
-        deviations = np.abs(projections - np.partition(projections, middle)[:, middle, None])
-        spreads = np.maximum(np.partition(deviations, middle)[:, middle], 1e-6 * deviations.max(axis=1) + 1e-300)
-        outlyingness = ((deviations / spreads[:, None]) ** 2).sum(axis=0)
-        return outlyingness <= weighted_median(outlyingness, self.rows.weights)
+        # Among very many columns, chance skews other directions more, and a cluster is best seen in the columns.
+        views = [projections, self.rows.X.T] if self.rows.width > MANY_COLUMNS else [projections]
+        scores = [_outlyingness(view) for view in views]
+        return np.array([score <= weighted_median(score, self.rows.weights) for score in scores])
 
     def exact_fits(self, rng: np.random.Generator, count: int, favoured: Array | None = None) -> tuple[Array, bool]:
         """Return the fits through ``count`` random sets of independent rows, and whether any draw was singular.
@@ -143,6 +143,14 @@ class Frame:
         return np.linalg.solve(grams, (weighted @ self.y)[..., None])[..., 0] @ self.basis.T
 
 
+def _outlyingness(views: Array) -> Array:
+    """Return how far each row stands out in any of the ``views``, but for those in which most rows are alike."""
+    middle = views.shape[1] // 2
+    deviations = np.abs(views - np.partition(views, middle)[:, middle, None])
+    spreads = np.partition(deviations, middle)[:, middle, None]
+    return (np.minimum(deviations / np.where(spreads > 1e-100, spreads, np.inf), 1e30) ** 4).sum(axis=0)
+
+
 def _distinct(rows: Rows) -> tuple[Array, Array, Array]:
     """Return the distinct rows in the order of their responses, with the weights of their copies added up."""
     X, weights = dense(rows.matrix()), rows.weigh(np.ones(rows.count))
@@ -172,8 +180,9 @@ def l1_fits(rows: Rows, wide: bool) -> Array:
     ``wide`` rows get a lasso, whose right strength beside this loss does not depend on the size of the noise.
     """
     X, shares = rows.X, rows.weigh(np.ones(rows.count)) / rows.total_weight
-    means = rows.intercept * (shares @ X)
-    variances = np.maximum(shares @ X**2 - means**2, 0.0)
+    means = shares @ X
+    variances = shares @ X**2 - means**2
+    variances[variances < 1e-12 * means**2] = 0.0
     inverse = 1 / np.where(variances > 0, variances, np.inf)
     remoteness = X**2 @ inverse - 2 * (X @ (means * inverse))
     ranks = np.argsort(remoteness, kind="stable")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize_scalar
 
-from cvxrobust.estimators.high_breakdown import CMRegressor, MMRegressor, SRegressor, TauRegressor
+from cvxrobust import CMRegressor, MMRegressor, SRegressor, TauRegressor
 
 ESTIMATORS = [SRegressor, MMRegressor, CMRegressor, TauRegressor]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.utils.estimator_checks import check_estimator
 
-from cvxrobust.estimators.high_breakdown import CMRegressor, MMRegressor, SRegressor, TauRegressor
+from cvxrobust import CMRegressor, MMRegressor, SRegressor, TauRegressor
 from tests.estimators.breakdown.cases import CRITERIA, ESTIMATORS, base, every_estimator, mean_rho, unknowns
 
 
@@ -56,7 +56,9 @@ def test_penalised_mm_is_stationary_at_the_penalised_s_scale():
     cutoff, r = 4.685065 * first.scale_, y - model.predict(X)
     first_r = y - first.predict(X)
     factor = first.scale_**2 / np.mean(np.maximum(1 - (first_r / cutoff) ** 2, 0) ** 2 * first_r**2)
-    slopes = [factor * cutoff**2 / 6 * (mean_rho(r + 1e-6 * x, cutoff) - mean_rho(r - 1e-6 * x, cutoff)) / 2e-6 for x in X.T]
+    slopes = [
+        factor * cutoff**2 / 6 * (mean_rho(r + 1e-6 * x, cutoff) - mean_rho(r - 1e-6 * x, cutoff)) / 2e-6 for x in X.T
+    ]
     assert model.scale_ == first.scale_
     assert_allclose(slopes, 0.1 * np.sign(model.coef_), atol=1e-6)
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from cvxrobust.estimators.high_breakdown import MMRegressor, SRegressor
+from cvxrobust import MMRegressor, SRegressor
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource, add
 from tests.estimators.breakdown.cases import base, every_estimator, factor, m_scale, unknowns
@@ -222,3 +222,20 @@ def test_rows_reached_only_by_passes():
     assert_allclose(fit.x, unknowns(MMRegressor().fit(X, y)), atol=1e-7)
     first = SRegressor().fit(X, y)
     assert fit.scale * 1.547645 == pytest.approx(m_scale(y - first.predict(X), 0.5 * (1 - 4 / len(y))), rel=1e-7)
+
+
+def test_exact_fit_that_breaks_the_constraints():
+    X = 1.0 * (np.random.default_rng(0).random((300, 2)) < 0.05)
+    model = MMRegressor(constraints=lambda b: [b >= 0, cp.sum(b) == 1])
+    with pytest.warns(UserWarning, match="tied"):
+        model.fit(X, X @ [0.9, 0.8])
+    assert model.coef_.sum() == pytest.approx(1)
+    assert model.intercept_ == pytest.approx(0, abs=1e-12)
+
+
+def test_bad_leverage_in_one_of_very_many_columns():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1000, 150)), rng.normal(size=1000)
+    X[:100, 0] -= 10
+    y[:100] += 30
+    assert abs(MMRegressor().fit(X, y).coef_[0]) < 0.2

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from cvxrobust.estimators.high_breakdown import MMRegressor, SRegressor
+from cvxrobust import MMRegressor, SRegressor
 from tests.estimators.breakdown.cases import factor, m_scale
 
 
