@@ -1,6 +1,7 @@
 """Choosing a penalty's strength by cross-validation."""
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -10,7 +11,7 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
@@ -154,7 +155,8 @@ class MRegressorCV(ConvexRegressor):
             splits = _dealt(rows, y, weights, int(self.cv))
         else:
             splitter = GroupKFold(self.cv) if isinstance(self.cv, Integral) else check_cv(self.cv)
-            if kept is None or hasattr(self.cv, "split") or isinstance(self.cv, Integral):
+            is_given = isinstance(self.cv, Iterable | PredefinedSplit)
+            if kept is None or not is_given:
                 splits = list(splitter.split(np.empty((rows.count, 1)), y, groups))
             else:  # given splits number the rows of the input
                 places = np.cumsum(kept) - 1

@@ -1,5 +1,7 @@
 """Data frames, and the columns that formulaic makes of them: a formula's, or the dummies of their factors."""
 
+import ast
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -61,6 +63,7 @@ class Encoding:
     predictors: ModelSpec
     response: ModelSpec | None
     drops_rows: bool
+    inputs: frozenset[str]  # the columns that the predictors read
 
     @classmethod
     def learn(cls, frame: pd.DataFrame, formula: str | None, intercept: bool) -> tuple["Encoding", Encoded]:
@@ -70,17 +73,17 @@ class Encoding:
             right = SimpleFormula([term for term in right if intercept or term != _ONE], _ordering="none")
             if not len(right):
                 raise ValueError(f"There is nothing to fit: the formula {formula!r} has no terms.")
-            if left is not None and not left.required_variables & set(frame.columns) and len(left.required_variables):
+            if left is not None and not _variables(left, frame):
                 left = None  # as in a pipeline, which passes y apart
             specs = [None if side is None else ModelSpec(formula=side) for side in (right, left)]
             encoded, specs = _evaluate(frame, *specs, drop=formula is not None)
-        return cls(specs[0], specs[1], formula is not None), encoded
+        return cls(specs[0], specs[1], formula is not None, _variables(right, frame)), encoded
 
     def apply(self, frame: pd.DataFrame, *, with_response: bool) -> Encoded:
         """Apply what was learnt to another frame. Incomplete rows are dropped only where the response is wanted."""
-        if missing := sorted(self.predictors.required_variables - set(frame.columns)):
+        if missing := sorted(self.inputs - set(frame.columns)):
             raise ValueError(f"X lacks columns that the model was fitted with: {missing}.")
-        found = with_response and self.response is not None and self.response.required_variables <= set(frame.columns)
+        found = with_response and self.response is not None and _variables(self.response.formula, frame)
         with _explained():
             response = self.response if found else None
             return _evaluate(frame, self.predictors, response, drop=self.drops_rows and with_response)[0]
@@ -130,6 +133,21 @@ def _sides(frame: pd.DataFrame, formula: str | None) -> tuple[Any, Any]:
     return left, right
 
 
+def _variables(terms: Any, frame: pd.DataFrame) -> frozenset[str]:
+    """Return the columns that terms read. Formulaic's list splits names at dots, and misses those inside a spline."""
+    names: set[Any] = set()
+    for factor in (factor for term in terms for factor in term.factors):
+        if factor.eval_method.value == "lookup":
+            names.add(factor.expr)
+        elif factor.eval_method.value == "python":
+            code = re.sub("`([^`]*)`", lambda quoted: f"Q({quoted[1]!r})", factor.expr)
+            nodes = list(ast.walk(ast.parse(code.strip(), mode="eval")))
+            calls = {node.func: node.args for node in nodes if isinstance(node, ast.Call)}
+            names.update(node.id for node in nodes if isinstance(node, ast.Name) and node not in calls)
+            names.update(getattr(args[0], "value", None) for f, args in calls.items() if getattr(f, "id", "") == "Q")
+    return frozenset(names.intersection(frame.columns))
+
+
 def _evaluate(frame: pd.DataFrame, right: Any, left: Any, *, drop: bool) -> tuple[Encoded, list[Any]]:
     """Return the columns of both sides, and the two specifications once learnt."""
     used = _plain(frame, [spec for spec in (right, left) if spec is not None], drop=drop)
@@ -156,7 +174,7 @@ def _plain(frame: pd.DataFrame, specs: list[ModelSpec], *, drop: bool) -> pd.Dat
     """Return the complete rows of the columns in use, in types on which a formula's arithmetic is that of float64."""
     factors = [factor for spec in specs for term in spec.formula for factor in term.factors]
     bare = {factor.expr for factor in factors if factor.eval_method.value == "lookup"}
-    variables = bare.union(*({str(v), v.root} for factor in factors for v in factor.required_variables))
+    variables = _variables([Term([factor]) for factor in factors], frame)
     frame = frame.copy(deep=False)
     gaps = frame[[name for name in frame.columns if name in variables]].isna()
     incomplete = gaps.to_numpy().any(axis=1)

@@ -75,8 +75,8 @@ class Path:
         tolerance = 1e-5 * typical_residual(self.rows, limit.solution.x[:width])
 
         def is_saturated(strength: float) -> bool:
-            change = (self.at(strength, limit).solution.x - limit.solution.x)[:width]
-            return bool(np.abs(probe.fitted(change)).max() <= tolerance)
+            change = (self.at(strength, limit).solution.x - limit.solution.x)[: probe.X.shape[1]]
+            return bool(np.abs(probe.X @ change).max() <= tolerance)  # a quantile's intercept need not be unique
 
         high = 100 * guess
         for factor in (10.0, 10**0.25, 10**0.0625, 1.05):

@@ -82,4 +82,4 @@ def majority_tie(rows: RowSource) -> Tie | None:
     if probe.weigh(probe.y == value).sum() < 0.4 * mass[-1]:
         return None
     tied, others = rows.reduce(lambda block: (block.weigh(block.y == value).sum(), block.weigh(block.y != value).sum()))
-    return Tie(value, float(tied / (tied + others))) if tied > others > 0 else None
+    return Tie(value + 0.0, float(tied / (tied + others))) if tied > others > 0 else None
