@@ -96,7 +96,8 @@ def _factor(rows: RowSource, probe: Rows) -> tuple[Array, Array, float]:
 
 
 def _triangle(matrix: Matrix) -> Array:
-    factor, step = np.zeros((0, matrix.shape[1])), max(BLOCK_ROWS, 2 * matrix.shape[1])
+    factor: Matrix = np.zeros((0, matrix.shape[1]))
+    step = max(BLOCK_ROWS, 2 * matrix.shape[1])
     for start in range(0, matrix.shape[0], step):
         factor = np.linalg.qr(np.vstack([factor, dense(matrix[start : start + step])]), mode="r")
     return factor

@@ -141,7 +141,7 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         data = read_data(X, y, sample_weight, Design(type(self).__name__, self.formula, bool(self.fit_intercept)))
         self._layout = design = data.design
         self.n_features_in_, self.coef_names_ = design.input_width, list(design.names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if design.input_names is not None:
             self.feature_names_in_ = np.array(design.input_names, dtype=object)
         self.n_dropped_ = 0 if data.kept is None else int(np.count_nonzero(~data.kept))

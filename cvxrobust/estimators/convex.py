@@ -143,7 +143,8 @@ class MRegressor(ConvexRegressor):
 
     def _solve_in_cvxpy(self, source: RowSource, rest: Rest, fit: LossFit) -> Solution:
         rows, x = source.take(np.arange(source.count)), cp.Variable(source.width)
-        penalty, constraints = None, []
+        penalty = None
+        constraints: list[Any] = []
         if not is_empty(rest):
             variable, penalty, constraints = self._side_conditions()
             x = cp.hstack([variable, cp.Variable(1)]) if rows.intercept else variable

@@ -28,6 +28,9 @@ class Design:
     intercept : bool
     input_width : int, optional
     input_names : tuple of str, optional
+        A frame's column names, if all are text.
+    input_labels : tuple of str
+        A frame's column labels of any type, as text.
     names : tuple of str
         Of the coefficients, without the intercept.
     terms : mapping
@@ -40,6 +43,7 @@ class Design:
     intercept: bool
     input_width: int | None = None
     input_names: tuple[str, ...] | None = None
+    input_labels: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     terms: Mapping[str, list[int]] = field(default_factory=dict)
     encoding: Encoding | None = None
@@ -98,12 +102,12 @@ def _columns(X: Any, design: Design, *, with_response: bool) -> tuple[Matrix, Ar
     if frame is not None and len(frame) == 0:
         raise ValueError("X has no rows (0 samples).")
     if design.input_width is None and frame is not None:
-        named = all(isinstance(name, str) for name in X.columns)
-        design = replace(design, input_width=frame.shape[1], input_names=tuple(frame.columns) if named else None)
+        labels, named = tuple(frame.columns), all(isinstance(name, str) for name in X.columns)
+        design = replace(design, input_width=len(labels), input_labels=labels, input_names=labels if named else None)
         if design.formula is not None or not is_numeric(frame):
             encoding, encoded = Encoding.learn(frame, design.formula, design.intercept)
-            learnt = {"names": encoding.names, "terms": encoding.terms, "intercept": encoding.intercept}
-            return *encoded, replace(design, encoding=encoding, **learnt)
+            design = replace(design, names=encoding.names, terms=encoding.terms, intercept=encoding.intercept)
+            return *encoded, replace(design, encoding=encoding)
     if design.encoding is not None:
         return *design.encoding.apply(frame, with_response=with_response), design
     matrix = _matrix(X if frame is None else _by_name(frame, design))
@@ -121,10 +125,10 @@ def _columns(X: Any, design: Design, *, with_response: bool) -> tuple[Matrix, Ar
 
 
 def _by_name(frame: pd.DataFrame, design: Design) -> Array:
-    if design.input_names is not None and tuple(frame.columns) != design.input_names:
-        if missing := [name for name in design.input_names if name not in frame.columns]:
+    if design.input_labels and tuple(frame.columns) != design.input_labels:
+        if missing := [name for name in design.input_labels if name not in frame.columns]:
             raise ValueError(f"X lacks columns that the model was fitted with: {missing}.")
-        frame = frame[list(design.input_names)]
+        frame = frame[list(design.input_labels)]
     if not is_numeric(frame):
         frame = frame.apply(_numbers)
     return frame.to_numpy(dtype=float, na_value=np.nan)
@@ -143,7 +147,7 @@ def _matrix(X: Any) -> Matrix:
         if isinstance(X, np.memmap) and X.dtype.kind in "biuf":
             return np.asarray(X)
     if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if getattr(X, "shape", (1,))[:1] == (0,):
         raise ValueError("X has no rows (0 samples).")
     X = check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
@@ -154,7 +158,7 @@ def _matrix(X: Any) -> Matrix:
 
 def _vector(name: str, values: Any, count: int, kept: Array | None) -> Array:
     if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     if not (type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.float64):
         try:
             options = {"ensure_2d": False, "ensure_all_finite": False, "ensure_min_samples": 0}

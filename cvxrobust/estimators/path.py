@@ -56,9 +56,9 @@ class Path:
         separable = (rest.l1 > 0) | (rest.ridge > 0)
         held = separable if separable.any() else np.arange(rest.size) < self.rows.probe.X.shape[1]
         nearest = np.clip(0.0, rest.lower, rest.upper)
-        bounds = {"lower": np.where(held, nearest, rest.lower), "upper": np.where(held, nearest, rest.upper)}
+        lower, upper = np.where(held, nearest, rest.lower), np.where(held, nearest, rest.upper)
         # The l1 term changes nothing here, but marks the fit as penalised, so that it has the path's scale.
-        pinned = replace(Rest.empty(rest.size), l1=1.0 * held, **bounds)
+        pinned = replace(Rest.empty(rest.size), l1=1.0 * held, lower=lower, upper=upper)
         return self.solver(self.rows, rest=pinned)
 
     def _variances(self) -> Array:

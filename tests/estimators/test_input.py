@@ -104,6 +104,21 @@ def test_predicting_names_the_column_at_fault(frame, formula):
         model.predict(frame.drop(columns="k"))
 
 
+def test_numbered_columns_are_matched_by_label(frame):
+    X, y = arrays(frame)
+    model = cr.MRegressor().fit(pd.DataFrame(X), y)
+    assert_allclose(model.predict(pd.DataFrame(X).iloc[:, ::-1]), model.predict(X))
+
+
+def test_rare_levels_need_no_care():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": np.repeat(np.arange(21), [90] + [3] * 20), "x.1": rng.normal(size=150)})
+    frame["y"] = 2 * frame["x.1"] + frame.g + 0.3 * rng.standard_t(3, 150)
+    model = cr.MRegressor(formula="y ~ x.1 + C(g)").fit(frame)
+    assert_allclose(model.coef_[0], 2, atol=0.1)
+    assert_allclose(model.predict(frame), model.fit(frame[::-1]).predict(frame), rtol=1e-5)
+
+
 def test_names_stay_text(frame):
     names = ["a + b", "1x", "`q`", "g (kind)"]
     model = cr.MRegressor().fit(frame.iloc[:, :4].set_axis(names, axis=1), frame.y)
