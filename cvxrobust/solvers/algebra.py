@@ -21,11 +21,11 @@ def dense(matrix: Matrix) -> Array:
 
 
 def stack(matrices: list[Matrix]) -> Matrix:
-    """Stack matrices by rows, in the form that most of their entries have."""
+    """Stack matrices by rows: densely unless nearly all are sparse, since dense products are so much faster."""
     if len(matrices) == 1:
         return matrices[0]
     entries = sum(matrix.size for matrix in matrices if isinstance(matrix, np.ndarray))
-    if 4 * entries >= sum(matrix.shape[0] * matrix.shape[1] for matrix in matrices):
+    if 30 * entries >= sum(matrix.shape[0] * matrix.shape[1] for matrix in matrices):
         return np.concatenate([dense(matrix) for matrix in matrices])
     return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
 

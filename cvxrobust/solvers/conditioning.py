@@ -122,7 +122,8 @@ def _eliminations(sample: Array, is_plain: Array) -> tuple[Array, Array, Array]:
         # An aliased column may still be close to a few others, as a second copy of a timestamp is to the intercept.
         used = column if column < alive else int(np.argmax(remainders <= WEAK))
         remainder = remainders[used]
-        if remainder > ALIASED and used <= alive:
+        # With about as many columns as rows, the last few directions are weak by chance alone.
+        if used <= alive and ALIASED < remainder < (WEAK**2 if used > len(sample) - 5 else 1):
             shares = linalg.solve_triangular(R[:used, :used], R[:used, column])
             entries[:used, column] = -shares * (np.abs(shares) > remainder / 2) * lengths[column] / lengths[:used]
     rows, columns = np.nonzero(entries)

@@ -17,7 +17,7 @@ from cvxrobust.solvers.model import check_size
 from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps
 from cvxrobust.solvers.rows import Term
-from cvxrobust.solvers.solution import Solution
+from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
 from cvxrobust.solvers.splits import Split, leavers, split_rows
 from cvxrobust.solvers.working_set import can_rest_at_zero, descend_sparsely
 
@@ -48,7 +48,10 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
         boxed = (((x == small.lower) & (x > rest.lower)) | ((x == small.upper) & (x < rest.upper))).any()
         # From a poor start the small problem was solved in poor units, so go on for as long as that helps.
         stalled = not left and max(gap, error) > least / 2 and gap < max(1e-9, 10 * error)
-        if not boxed and (stalled or (gap <= GAP + 2 * error and error < 1e-8)):
+        if not boxed and (
+            stalled
+            or (gap <= GAP + 2 * error and error < max(1e-8, min(10 * solution.optimality, OPTIMALITY_LIMIT / 2)))
+        ):
             multipliers = multipliers._replace(hinges=multipliers.hinges[:own])
             return Solution(x, "optimal", iterations, multipliers, max(gap, error), *sizes[:2])
         if (boxed and not left) or any(

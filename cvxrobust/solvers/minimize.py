@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from cvxrobust.losses import Array, LinearTailed, PiecewiseLinear
-from cvxrobust.solvers.algebra import DENSE_WIDTH
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.kept_rows import finish
 from cvxrobust.solvers.measures import Gauge, data_size, gauge
@@ -98,7 +97,7 @@ def _solve(
     solution = Solution(x, "user_limit", 0)
     if not any(isinstance(term.loss, PiecewiseLinear) for term in terms) and not _is_signal(terms, rest):
         solution = _by_newton(terms, rest, x, Plan(max_iter, tolerance, WARM_DAMPING if warm else 1.0))
-        if solution.status == "infeasible" or solution.optimality <= max(OPTIMALITY_LIMIT / 100, tolerance * 2):
+        if solution.status == "infeasible" or solution.optimality <= max(OPTIMALITY_LIMIT / 2, tolerance * 2):
             return solution
     if solution.iterations >= max_iter:
         return solution
@@ -111,7 +110,7 @@ def _is_signal(terms: list[Term], rest: Rest) -> bool:
     """Return whether the rest is about as large as the losses, so that one solve of both beats several of the rest."""
     count = sum(term.rows.count for term in terms)
     rest_rows = sum(len(part.offset) for part in (rest.hinges, rest.cones) if part is not None)
-    large = rest.size > (DENSE_WIDTH if rest.cones is None else 60)
+    large = rest.size > (200 if rest.cones is None else 60)
     return large and 4 * rest_rows > count and 3 * rest.size > count and all(term.rows.is_local for term in terms)
 
 

@@ -43,10 +43,8 @@ class Yardstick:
         outside = np.maximum(np.maximum(rest.lower - x, x - rest.upper), np.abs(x - self._folded.in_domain(x)))
         shares = [outside / self._reach]
         if (hinges := rest.hinges) is not None:
-            t = hinges.arguments(x)
-            is_barred = (hinges.softness == 0) & np.isinf(np.where(t > 0, hinges.high, hinges.low))
             sizes = abs(hinges.matrix) @ self._reach + np.abs(hinges.offset)
-            shares.append(np.abs(t[is_barred]) / np.maximum(sizes[is_barred], np.finfo(float).tiny))
+            shares.append(hinges.violations(x) / np.maximum(sizes, np.finfo(float).tiny))
         if constraints := self._compiled_constraints:
             amounts = self._at(x, lambda: [violation_of(constraint) for constraint in constraints])
             shares.append(np.array(amounts) / self._constraint_sizes)

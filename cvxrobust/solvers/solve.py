@@ -72,7 +72,7 @@ def solve(
     job = Job(problem, max_iter, time_limit, warm_start)
     if verify and job.folded is None:
         raise UnsuitableBackend(f"verify=True needs a problem that can be folded. {job.obstacle}")
-    answer = run_auto(job, must_fold=verify) if backend == "auto" else job.run(backend, options)
+    answer = run_auto(job) if backend == "auto" else job.run(backend, options)
     if answer.status == cp.SOLVER_ERROR:
         advice = "" if backend == "auto" else ' Try backend="auto".'
         raise cp.SolverError(f"{answer.reason}{advice}")

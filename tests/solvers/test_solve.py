@@ -124,13 +124,14 @@ def test_rsbn_with_integer_variables_points_to_the_other_form():
         cr.solve(cp.Problem(cp.Minimize(cp.sum(cr.rsbn(y - X @ b, 1.0)))))
 
 
-@pytest.mark.parametrize(("unit", "backend"), [(1.0, "CLARABEL"), (1e9, "newton")])
-def test_a_large_conic_rest_is_folded_only_if_the_data_would_mislead_a_conic_solver(unit, backend):
+@pytest.mark.parametrize("unit", [1.0, 1e9])
+def test_a_large_conic_rest_is_still_folded_and_checked(unit):
     rng = np.random.default_rng(0)
     design, B = rng.normal(size=(40, 120)), cp.Variable((30, 4))
     loss = cp.norm1(unit * (design[:, 0] + rng.normal(size=40)) - design @ cp.vec(B, order="F"))
     result = cr.solve(cp.Problem(cp.Minimize(loss + 8 * cp.sum(cp.norm(B, 2, axis=1)))))
-    assert (result.status, result.backend) == ("optimal", backend)
+    assert (result.status, result.backend) == ("optimal", "newton")
+    assert result.optimality <= 1e-6
 
 
 def test_auto_falls_back_when_newton_does_not_certify(monkeypatch):

@@ -81,7 +81,7 @@ def _clarabel(
 
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    settings.tol_gap_abs, settings.tol_gap_rel, settings.tol_feas = 1e-10, 1e-10, 1e-9
     if cautious:
         settings.equilibrate_enable, settings.max_step_fraction = False, 0.8
     cones = [getattr(clarabel, name)(*arguments) for name, arguments in kinds]

@@ -130,6 +130,34 @@ def zoomed(units: Units, zoom: float) -> Units:
     return Units(zoom * units.objective, zoom * units.unknowns, zoom * units.hinges, zoom * units.cones)
 
 
+def confinement(units: Units, rest: Rest, x: Array, moved: Array) -> Array | None:
+    """Return how far each unknown can go in the constraints that the move from ``x`` may have overlooked, if any.
+
+    Outliers can make the natural step so long that a whole simplex, say, is within the tolerances.
+    """
+    suspects = []
+    if (hinges := rest.hinges) is not None:
+        offsets, magnitudes = np.abs(hinges.offset), abs(hinges.matrix)
+        broken = (offsets > 0) & (hinges.violations(moved) > 1e-8 * (magnitudes @ np.abs(moved) + offsets))
+        if broken.any():
+            suspects.append((magnitudes, magnitudes @ np.abs(x) + offsets, broken, units.hinges))
+    if (cones := rest.cones) is not None:
+        offsets, magnitudes = np.abs(cones.offset), abs(cones.matrix)
+        small = (cones.largest(offsets) > 0) & (cones.largest(magnitudes @ np.abs(moved)) < 1e-3 * units.cones)
+        suspects.append((magnitudes, cones.largest(magnitudes @ np.abs(x) + offsets), small, units.cones))
+    pull = np.zeros(rest.size)
+    for magnitudes, sizes, flagged, row_units in suspects:
+        pull += magnitudes.T @ (1 / np.where(flagged & (sizes < 1e-3 * row_units), sizes, np.inf))
+    return np.divide(1, pull, out=np.full(rest.size, np.inf), where=pull > 0) if pull.any() else None
+
+
+def capped(units: Units, limits: Array, rest: Rest, forces: Array, curvature: Array) -> Units:
+    """Return units in which no unknown's is above its limit, and the objective's is what the capped ones can change."""
+    columns, shrunk = np.minimum(units.unknowns, limits), limits < units.unknowns
+    objective = min((forces * columns + curvature * columns**2)[shrunk].max(initial=0) or np.inf, units.objective)
+    return _with_rows(objective, np.where(shrunk, columns, columns * (objective / units.objective) ** 0.5), rest)
+
+
 def balanced(units: Units, rest: Rest) -> Units:
     """Return units in which no unknown swamps the others in a row, which makes different rows all but parallel."""
     matrices = [part.matrix for part in (rest.hinges, rest.cones) if part is not None]

@@ -1,5 +1,7 @@
 """Choosing the method for a subproblem, and returning its answer in the problem's own units."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +13,21 @@ from cvxrobust.solvers.solution import Multipliers
 from cvxrobust.solvers.subproblem.active_set import active_set
 from cvxrobust.solvers.subproblem.conic import conic
 from cvxrobust.solvers.subproblem.interior import interior_point
-from cvxrobust.solvers.subproblem.scaling import Point, Program, balanced, natural_units, scaled_program, zoomed
+from cvxrobust.solvers.subproblem.scaling import (
+    Point,
+    Program,
+    Units,
+    balanced,
+    capped,
+    confinement,
+    natural_units,
+    scaled_program,
+    zoomed,
+)
 
 SHIFT = 1e-11  # keeps rounding from moving the unknowns along aliased columns
 ACCURATE = 1e-8
+GOOD_ENOUGH = 3e-7  # with cones, Clarabel seldom does better on a second try
 USABLE = 1e-3
 NEAR = 1e-8  # an interior method leaves what belongs on a kink or bound at most this far from it, in scaled units
 
@@ -71,27 +84,52 @@ def minimize_quadratic(
     if (rest.lower > rest.upper).any():
         return Step(x, "infeasible")
     curvature = hessian.diagonal() if stiffness is None else hessian.diagonal() + stiffness
+    attempt = partial(_attempt, partial(scaled_program, gradient, hessian, rest, x), rest, x, unit)
     units = natural_units(gradient, curvature, rest, x, unit)
-    program, point = scaled_program(gradient, hessian, rest, x, units), None
-    if rest.cones is None and stiffness is None:
+    best = attempt(units, guess=stiffness is None, slopes=slopes)
+    # The units were a guess. Where the answer is poor, try those that it suggests, which may also overturn a verdict.
+    for _ in range(2):
+        if best.error < GOOD_ENOUGH:
+            break
+        is_long = best.step.status == "optimal" and 100 < best.length < np.inf
+        other = attempt(zoomed(best.units, best.length) if is_long else balanced(best.units, rest))
+        best = other if other.error < (best.error if best.step.status == "optimal" else ACCURATE) else best
+        if not is_long:
+            break
+    if best.step.status == "optimal" and (limits := confinement(best.units, rest, x, best.step.x)) is not None:
+        best = attempt(capped(best.units, limits, rest, np.abs(gradient) + rest.l1, curvature))
+    return best.step if best.error < USABLE or best.step.status != "optimal" else Step(x, "failed")
+
+
+class Attempt(NamedTuple):
+    """A step, the units in which it was found, and its error and length in those."""
+
+    step: Step
+    units: Units
+    error: float
+    length: float
+
+
+def _attempt(
+    scale: Callable[[Units], Program],
+    rest: Rest,
+    x: Array,
+    unit: float,
+    units: Units,
+    guess: bool = False,
+    slopes: Array | None = None,
+) -> Attempt:
+    program, point = scale(units), None
+    if guess and rest.cones is None:
         point = _from_guess(program, None if slopes is None else slopes * units.hinges / units.objective)
     point, status = (point, "optimal") if point else _from_scratch(program)
-    for _ in range(0 if point.error < 10 * ACCURATE else 2):
-        # The units were a guess. Try those that this answer suggests, which may also overturn a verdict.
-        length = np.abs(point.step).max() if status == "optimal" else 1.0
-        other_units = zoomed(units, length) if 100 < length < np.inf else balanced(units, rest)
-        other_program = scaled_program(gradient, hessian, rest, x, other_units)
-        other, other_status = _from_scratch(other_program)
-        if other_status == "optimal" and other.error < (point.error if status == "optimal" else ACCURATE):
-            units, program, point, status = other_units, other_program, other, other_status
-        if point.error < 10 * ACCURATE or length <= 100:
-            break
-    if status != "optimal" or point.error > USABLE:
-        return Step(x, "failed" if status == "optimal" else status)
+    if status != "optimal" or point.error == np.inf:
+        return Attempt(Step(x, status), units, np.inf, np.abs(point.step).max())
     moved = np.where(np.abs(point.step - program.kinks) < 1e-14, 0.0, x + units.unknowns * point.step)
     moved = np.where(point.step <= program.rest.lower, rest.lower, np.maximum(moved, rest.lower))
     moved = np.where(point.step >= program.rest.upper, rest.upper, np.minimum(moved, rest.upper))
-    return Step(moved, "optimal", units.restored(point.multipliers), point.error * units.objective / unit)
+    step = Step(moved, status, units.restored(point.multipliers), point.error * units.objective / unit)
+    return Attempt(step, units, point.error, np.abs(point.step).max())
 
 
 def _from_guess(program: Program, slopes: Array | None) -> Point | None:
@@ -106,12 +144,12 @@ def _from_guess(program: Program, slopes: Array | None) -> Point | None:
 
 def _from_scratch(program: Program) -> tuple[Point, str]:
     best = None
-    if program.rest.cones is None:
+    if program.rest.cones is None and not _is_wide(program):
         step, slopes, sides = interior_point(program)
         with np.errstate(all="ignore"):  # it may have diverged
             best = program.checked(step, slopes, np.zeros(0))
         if best.error < USABLE:
-            best = _polished(program, best, sides) or best._replace(step=_snapped(program, best.step))
+            best = _polished(program, best, sides) or best._replace(step=_snapped(program, best))
         if best.error < ACCURATE:
             return best, "optimal"
     for cautious in (False, True):
@@ -119,11 +157,19 @@ def _from_scratch(program: Program) -> tuple[Point, str]:
         if verdict != "optimal" and (best is None or best.error > USABLE):
             return point._replace(error=np.inf), verdict
         if best is None or point.error < best.error:
-            best = point._replace(step=_snapped(program, point.step))
-        if best.error < 10 * ACCURATE:
+            best = point._replace(step=_snapped(program, point))
+        if best.error < GOOD_ENOUGH:
             break
     assert best is not None
     return best, "optimal"
+
+
+def _is_wide(program: Program) -> bool:
+    """Return whether a few dense rows would fill a large normal matrix, where Clarabel's system stays sparse."""
+    size, matrix = program.rest.size, program.hinges.matrix
+    if size <= 300 or (program.hessian != 0).sum() > 10 * size:
+        return False
+    return 0 < 3 * np.count_nonzero((matrix != 0).sum(axis=1) > size / 10) < size
 
 
 def _polished(program: Program, point: Point, sides: Array) -> Point | None:
@@ -136,12 +182,15 @@ def _polished(program: Program, point: Point, sides: Array) -> Point | None:
     return active_set(program, step, point.multipliers.hinges, sides[:count], patience=1)
 
 
-def _snapped(program: Program, step: Array) -> Array:
+def _snapped(program: Program, point: Point) -> Array:
     """Put unknowns on the bounds and kinks that they all but touch, the tips of cones (a group lasso's) included."""
-    rest, cones = program.rest, program.rest.cones
-    kinked = rest.l1 > 0
+    rest, cones, step, slopes = program.rest, program.rest.cones, point.step, point.multipliers.separable
+    # Of an unknown's distance from a kink and its slope's distance from the next piece's, one tends to zero.
+    near_kink = np.clip(rest.l1 - np.abs(slopes), NEAR, 100 * NEAR) * (rest.l1 > 0)
+    near_bound = np.clip(np.abs(np.abs(slopes) - rest.l1), NEAR, 100 * NEAR)
     if cones is not None:
         at_tip = cones.largest(np.abs(cones.offset - cones.matrix @ step)) < 100 * NEAR
-        kinked = kinked | (abs(cones.matrix).T @ at_tip > 0)
-    step = np.where(kinked & (np.abs(step - program.kinks) < NEAR), program.kinks, step)
-    return np.where(step < rest.lower + NEAR, rest.lower, np.where(step > rest.upper - NEAR, rest.upper, step))
+        near_kink[abs(cones.matrix).T @ at_tip > 0] = 100 * NEAR
+    step = np.where(np.abs(step - program.kinks) < near_kink, program.kinks, step)
+    step = np.where(step < rest.lower + near_bound, rest.lower, step)
+    return np.where(step > rest.upper - near_bound, rest.upper, step)
