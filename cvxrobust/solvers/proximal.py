@@ -78,12 +78,15 @@ def _run(
         magnitudes = problem.magnitudes(result.iterate.x)
         result = _refreshed(problem, result, magnitudes)
         count, rounds, state = count + length, rounds + 1, result.iterate
-        status = _verdict(problem, result, magnitudes)
+        is_balanced = _dual_error(problem, result) <= TOLERANCE
+        status = _verdict(problem, result, magnitudes, is_balanced)
         is_late = deadline is not None and time.monotonic() > deadline
         if status is None and (count >= max_iter or is_late or level <= LEVELS[0]):
             status = "user_limit"
         if step is None:
-            relative, level = _adapted(problem, result, steps, relative), _rebalanced(problem, result, level)
+            relative = _adapted(problem, result, steps, relative)
+            # Once the slopes balance, only the gaps are left, and long steps would fill those with their rounding.
+            level = level / 2 if is_balanced else _rebalanced(problem, result, level)
     return result, status, count
 
 
@@ -116,10 +119,10 @@ def _dual_error(problem: Splitting, result: Round) -> float:
     return float(np.max(np.abs(gradient) / (sizes + 1e-6 * problem.least_length), initial=0.0))
 
 
-def _verdict(problem: Splitting, result: Round, magnitudes: Array) -> str | None:
+def _verdict(problem: Splitting, result: Round, magnitudes: Array, is_balanced: bool) -> str | None:
     if _is_infeasible(problem, result, magnitudes):
         return "infeasible"
-    if _primal_error(problem, result, magnitudes) <= TOLERANCE and _dual_error(problem, result) <= TOLERANCE:
+    if is_balanced and _primal_error(problem, result, magnitudes) <= TOLERANCE:
         return "optimal"
     return "unbounded" if _is_unbounded(problem, result) else None
 

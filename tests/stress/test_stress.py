@@ -10,7 +10,7 @@ from tests.stress.generator import generate
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="the time limit needs interval timers")
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 10457])
 def test_a_random_problem_comes_out_right(seed):
     case = generate(seed)
     outcome = check(case)
