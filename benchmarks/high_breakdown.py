@@ -19,7 +19,7 @@ import cvxrobust as cr
 ESTIMATORS = {"S": cr.SRegressor, "MM": cr.MMRegressor, "CM": cr.CMRegressor, "tau": cr.TauRegressor}
 LMROB = """
 data <- matrix(readBin(commandArgs(TRUE)[1], "double", 1e7), ncol = as.integer(commandArgs(TRUE)[2]), byrow = TRUE)
-set.seed(1)
+set.seed(as.integer(commandArgs(TRUE)[3]))
 cat(coef(suppressWarnings(robustbase::lmrob(data[, 1] ~ data[, -1])))[-1])
 """
 
@@ -67,10 +67,10 @@ def resistance(share, slope, constraints, runs):
     return {name: sum(resists(model.fit(X, y).coef_) for X, y in data) for name, model in models.items()}
 
 
-def lmrob(X, y):
+def lmrob(X, y, seed):
     with tempfile.TemporaryDirectory() as folder:
         np.column_stack([y, X]).tofile(path := Path(folder, "data"))
-        command = ["Rscript", "-e", LMROB.strip(), str(path), str(X.shape[1] + 1)]
+        command = ["Rscript", "-e", LMROB.strip(), str(path), str(X.shape[1] + 1), str(seed)]
         return np.array(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split(), dtype=float)
 
 
@@ -78,7 +78,9 @@ def reach(n, columns, clusters, runs, with_lmrob):
     """Return how many fits resist 30% of bad leverage in so many columns that few random starts are clean."""
     data = [sample(seed, n, columns, 0.3, 20, clusters, spread=1.0) for seed in range(runs)]
     counts = {"MM": sum(resists(cr.MMRegressor().fit(X, y).coef_) for X, y in data)}
-    return counts | ({"lmrob": sum(resists(lmrob(X, y)) for X, y in data)} if with_lmrob else {})
+    if with_lmrob:
+        counts["lmrob"] = sum(resists(lmrob(X, y, seed)) for seed, (X, y) in enumerate(data))
+    return counts
 
 
 def show(title, cells):

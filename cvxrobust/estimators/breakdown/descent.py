@@ -114,6 +114,10 @@ def descend(problem: Problem, batch: Batch, steps: int, *, tolerance: float = 0.
         kept = ~failed & (trial.objective <= now.objective + noise)
         idle[active] = np.where(trial.objective < now.objective - noise, 0, idle[active] + 1)
         settled = (sizes <= tolerance + blur) | np.where(kept, idle[active] > 3, used == 1)
+        # A tangent step that clearly rises was solved badly, and is no sign of a minimum.
+        failed |= (trial.objective - now.objective > 1e-6 * np.abs(now.objective) + noise) & (
+            now.scale > 100 * now.floor
+        )
         state = np.where(failed, np.where(used == 1, STUCK, MOVING), np.where(settled, SETTLED, MOVING))
         for field, new in zip(batch[:-2], trial, strict=False):
             field[active[kept]] = new[kept]
