@@ -64,7 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="three runs a cell, to check that the script works")
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=["RSBN", "Huber", "l1"])
     arguments = parser.parse_args()
     runs, rows = 3 if arguments.quick else arguments.runs, {}
     for noise, n in tqdm(CASES, disable=None):
