@@ -59,7 +59,7 @@ def cv_curve(model: MRegressorCV, *, ax: Axes | None = None) -> Axes:
     ax.fill_between(strengths, mean - error, mean + error, label="one standard error", **band)
     for strength, name, style in ((model.strength_min_, "least loss", ":"), (model.strength_1se_, "1se rule", "--")):
         label = f"{name} (chosen)" if strength == model.strength_ else name
-        ax.axvline(strength, label=label, **(GUIDE | {"linestyle": style, "linewidth": 1.2}))
+        ax.axvline(strength, label=label, color=GUIDE["color"], linestyle=style, linewidth=1.2)
     ax.set_ylabel("held-out loss")
     ax.legend(fontsize="small")
     return ax
