@@ -57,10 +57,9 @@ def _without_separable(rest: Rest) -> Rest:
 
 def _first_size(rows: LossRows, x: Array) -> float:
     """Return a positive size for the residuals. Among ties it errs on the small side, which costs time alone."""
-    y = rows.y
-    return max(rows.typical(y - rows.matrix @ x), 1e-9 * rows.typical(y)) or (
-        min(typical(y[y != 0]), 1.0) if y.any() else 1.0
-    )
+    if size := max(rows.typical(rows.y - rows.matrix @ x), 1e-9 * rows.typical(rows.y)):
+        return size
+    return float(np.abs(rows.y[rows.y != 0]).min(initial=1.0))
 
 
 def _column_norms(losses: list[LossRows], parts: list[Matrix], sizes: list[float], size: int) -> Array:
