@@ -80,10 +80,11 @@ class _Fitter:
         return LossFit(solution, scale, loss, factor)
 
     def measured(self, fit: LossFit) -> LossFit:
-        """Return the fit with the scale of its residuals, which is zero where it is only rounding."""
+        """Return the fit with the scale of its residuals, which is zero where it is only the solver's error."""
         x = fit.solution.x[: self.rows.width]
         scale = residual_scale(self.rows, x, self.rule)
-        return fit._replace(scale=scale if scale > negligible(self.rows, x) else 0.0)
+        least = max(negligible(self.rows, x), 0 if self.rest.cones is None else 1e-8 * self.rows.response_spread)
+        return fit._replace(scale=scale if scale > least else 0.0)
 
     def at_scale(self, scale: float, x: Array | None) -> LossFit:
         """Fit at a given scale. As that tends to zero, the loss tends to a vanishing multiple of l1."""

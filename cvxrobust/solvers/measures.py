@@ -73,7 +73,11 @@ def gauge(terms: list[Term], x: Array) -> Gauge:
 def typical_slope(loss: Loss, spread: float) -> float:
     """Return the size of the loss's slope at residuals of about ``spread``."""
     kinks = getattr(loss, "kinks", None)
-    return float(loss.psi(spread)) if kinks is None else (kinks[-1].high - kinks[0].low) / 2
+    if kinks is None:
+        return float(loss.psi(spread))
+    # At an extreme quantile, nearly all the rows have the smaller slope.
+    left, right = -kinks[0].low, kinks[-1].high
+    return 2 * left * right / (left + right) or (left + right) / 2
 
 
 def loss_change(terms: list[Term], x_from: Array, x_to: Array) -> float:

@@ -17,7 +17,7 @@ from cvxrobust.solvers.splits import keeps_all
 from cvxrobust.solvers.working_set import descend_sparsely
 
 MAX_SAMPLE_ENTRIES = 20_000_000
-REMOTE_SAMPLE_ROWS = 20_000
+REMOTE_SAMPLE_ROWS = 4_000
 _UNIT_GAUGE = Gauge(1.0, 0.0, 1.0, [], [])
 
 
@@ -63,11 +63,11 @@ def verdict(solution: Solution) -> Solution:
 
 
 def first_guess(terms: list[Term], rest: Rest) -> Array:
-    """Return zeros, but for intercepts, which start at the median response."""
-    x = np.zeros(rest.size)
+    """Return the point nearest to zero within the bounds, but for intercepts, which centre the residuals."""
+    x = np.minimum(np.maximum(0.0, rest.lower), rest.upper)
     for term in terms:
-        if term.rows.probe.intercept:
-            x[term.index[-1]] = middle(term.rows.probe.y)
+        if (probe := term.rows.probe).intercept:
+            x[term.index[-1]] += middle(probe.residuals(term.part(x)))
     return np.minimum(np.maximum(x, rest.lower), rest.upper)
 
 
@@ -76,9 +76,10 @@ def thinned(terms: list[Term]) -> list[Term] | None:
     thin = []
     for term in terms:
         rows, least = term.rows, max(400, 20 * term.rows.width)
-        most = MAX_SAMPLE_ENTRIES // rows.width if rows.is_local else REMOTE_SAMPLE_ROWS
-        if rows.weighted_count >= 10 * least:
-            sample = rows.sample(max(min(rows.count // 10, most), least))
+        # Remote rows have a sample at hand, and even for few of them a pass costs more than a fit to it.
+        size = min(rows.count // 10, MAX_SAMPLE_ENTRIES // rows.width) if rows.is_local else REMOTE_SAMPLE_ROWS
+        if rows.weighted_count >= 10 * least or not rows.is_local:
+            sample = rows.sample(max(size, least))
             if sample.count:
                 term = replace(term, rows=sample, factor=term.factor * rows.total_weight / sample.total_weight)
         thin.append(term)

@@ -242,6 +242,10 @@ class MappedRows(RowSource):
         return self.source.total_weight
 
     @cached_property
+    def weighted_count(self) -> int:
+        return self.source.weighted_count
+
+    @cached_property
     def probe(self) -> Rows:
         return self.change(self.source.probe)
 
@@ -258,9 +262,10 @@ class MappedRows(RowSource):
 
 def mapped(rows: RowSource, change: Callable[[Rows], Rows], width: int | None = None) -> RowSource:
     """Return ``rows`` changed to ``width`` columns: at once if that takes little memory, or else as they are read."""
-    if isinstance(rows, Rows) and (sparse.issparse(rows.X) or rows.count * (width or rows.width) <= COPY_ENTRIES):
-        return change(rows)
-    return MappedRows(rows, change)
+    if not isinstance(rows, Rows) or isinstance(getattr(rows.X, "base", None), np.memmap):
+        return MappedRows(rows, change)
+    small = sparse.issparse(rows.X) or rows.count * (width or rows.width) <= COPY_ENTRIES
+    return change(rows) if small else MappedRows(rows, change)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from cvxrobust.solvers.subproblem.scaling import Point, Program
 
 GIVE = 1e-6  # the softness lent to active rows, so that dependent ones do no harm; refinement takes it back
 TOLERANCE = 1e-11
-MAX_REVISIONS = 30  # about the factorisations that the interior point method needs
+MAX_REVISIONS = 60  # about the factorisations that the interior point method needs
 
 
 def active_set(program: Program, step: Array, slopes: Array, sides: Array, patience: int) -> Point | None:
@@ -32,10 +32,15 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
     pull = -(rest.linear + program.hessian @ step + hinges.matrix.T @ slopes)
     held = (step == rest.lower) | (step == rest.upper) | ((step == program.kinks) & (rest.l1 > 0))
     left, right, _ = _segments(program, step, pull, held)
-    fewest, cycling = np.inf, False
+    fewest = np.inf
     for _ in range(MAX_REVISIONS):
-        step, slopes, pull, error = _stationary_point(program, step, slopes, sides, left, right)
+        start, (step, slopes, pull, error) = step, _stationary_point(program, step, slopes, sides, left, right)
         strayed = (step < left - TOLERANCE) | (step > right + TOLERANCE)
+        if not len(sides) and strayed.any():
+            step, strayed, is_whole = _best_on_arc(program, start, step - start, left, right)
+            if not is_whole:
+                left, right = np.where(strayed, step, left), np.where(strayed, step, right)
+                continue
         step = np.minimum(np.maximum(step, left), right)
         new_left, new_right, released = _segments(program, step, pull, left == right)
         new_sides = _sides(program, step, slopes, sides) if len(sides) else sides
@@ -43,19 +48,28 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
         slopes = np.minimum(np.maximum(slopes, hinges.low), hinges.high)
         if changes == 0:
             return Point(step, Multipliers(pull, slopes, np.zeros(0)), error) if error < 100 * TOLERANCE else None
-        if cycling and strayed.any():
-            released[:] = False
-        else:
-            cycling = cycling or changes >= fewest
-            patience, fewest = patience - (changes >= fewest), min(fewest, changes)
-            if cycling and not len(sides):  # releasing many at once is what makes correlated unknowns overshoot
-                released &= np.abs(pull) - rest.l1 >= 0.5 * (np.abs(pull) - rest.l1)[released].max(initial=0)
-        if patience < 0:
+        if len(sides) and changes >= fewest and (patience := patience - 1) < 0:
             break
-        sides = new_sides
+        sides, fewest = new_sides, min(fewest, changes)
         left = np.where(strayed, step, np.where(released, new_left, left))
         right = np.where(strayed, step, np.where(released, new_right, right))
     return None
+
+
+def _best_on_arc(program: Program, start: Array, move: Array, left: Array, right: Array) -> tuple[Array, Array, bool]:
+    """Return the best of some points along a move that bends at the segments' ends, and which unknowns stop there.
+
+    The last value says whether that is the whole move. Without rows, this makes every revision a descent.
+    """
+    distances = np.where(move > 0, right - start, left - start)
+    stops = np.divide(distances, move, out=np.full(len(move), np.inf), where=move != 0)
+    bends = np.sort(stops[(stops > 0) & (stops < 1)])
+    lengths = np.append(bends[2 ** np.arange(len(bends).bit_length()) - 1], 1.0)
+    points = np.minimum(np.maximum(start + lengths[:, None] * move, left), right)
+    slopes = program.rest.linear + np.where(left >= program.kinks, program.rest.l1, -program.rest.l1)
+    best = np.argmin(((points - start) * (slopes + (points + start) @ program.hessian / 2)).sum(axis=1))
+    stopped = stops <= lengths[best]
+    return np.where(stopped, np.where(move > 0, right, left), points[best]), stopped, best == len(lengths) - 1
 
 
 def _segments(program: Program, step: Array, pull: Array, held: Array) -> tuple[Array, Array, Array]:

@@ -173,7 +173,10 @@ def balanced(units: Units, rest: Rest) -> Units:
 
 
 def _with_rows(unit: float, columns: Array, rest: Rest) -> Units:
-    rows, cone_rows = _row_sizes(columns, _hinges(rest), rest.cones)
+    hinges = _hinges(rest)
+    rows, cone_rows = _row_sizes(columns, hinges, rest.cones)
+    if not rows.all():  # a row without unknowns is sized by its slopes or, if it is a constraint, by its offset
+        rows = np.where(rows > 0, rows, np.maximum(unit / (hinges.high - hinges.low), np.abs(hinges.offset)))
     return Units(unit, columns, np.where(rows > 0, rows, 1.0), np.where(cone_rows > 0, cone_rows, 1.0))
 
 
