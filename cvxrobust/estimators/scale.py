@@ -1,6 +1,7 @@
 """Fitting a loss whose delta is a multiple of the residuals' scale, which is estimated with the fit."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -107,11 +108,12 @@ class _Fitter:
         return self._by_root_finding(fit)
 
     def _by_root_finding(self, fit: LossFit) -> LossFit:
-        fits = [fit]
+        fits: dict[float, LossFit] = {}
 
+        @cache  # a second fit at the same scale could differ in the last digits, and so in sign
         def surplus(log_scale: float) -> float:
-            fits.append(self.at_scale(np.exp(log_scale), fits[-1].solution.x))
-            return self.measured(fits[-1]).scale / fits[-1].scale - 1
+            fits[log_scale] = self.at_scale(np.exp(log_scale), next(reversed(fits.values()), fit).solution.x)
+            return self.measured(fits[log_scale]).scale / fits[log_scale].scale - 1
 
         limit = self.measured(self.at_scale(0.0, fit.solution.x))
         if limit.solution.status in ("infeasible", "unbounded"):
@@ -125,11 +127,10 @@ class _Fitter:
             if sign < 0 and here <= floor:
                 break
             if np.sign(surplus(here + sign * stride)) != sign or sign == 0:
-                surplus(brentq(surplus, here, here + sign * stride, xtol=1e-11, disp=False) if sign else here)
-                limit = fits[-1]
+                limit = fits[brentq(surplus, here, here + sign * stride, xtol=1e-9, disp=False) if sign else here]
                 break
             here += sign * stride
-        iterations = min(sum(fit.solution.iterations for fit in fits), self.max_iter)
+        iterations = min(sum(each.solution.iterations for each in [fit, *fits.values()]), self.max_iter)
         return limit._replace(solution=replace(limit.solution, iterations=iterations))
 
 

@@ -42,6 +42,8 @@ def scaled(matrix: Matrix, rows: Array, columns: Array | None = None) -> Matrix:
 
 def gram(matrix: Matrix, weights: Array) -> Matrix:
     """Return ``matrix.T @ diag(weights) @ matrix``, for weights that are not negative."""
+    if isinstance(matrix, np.ndarray) and (matrix.shape[1] < 10 or matrix.size < 20_000):
+        return (matrix.T * weights) @ matrix  # for these shapes, BLAS's general product beats its symmetric one
     root = scaled(matrix, np.sqrt(weights))
     product = root.T @ root
     return dense(product) if matrix.shape[1] <= DENSE_WIDTH else product

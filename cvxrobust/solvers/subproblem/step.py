@@ -169,7 +169,7 @@ def _is_wide(program: Program) -> bool:
     size, matrix = program.rest.size, program.hinges.matrix
     if size <= 300 or (program.hessian != 0).sum() > 10 * size:
         return False
-    return 0 < 3 * np.count_nonzero((matrix != 0).sum(axis=1) > size / 10) < size
+    return 0 < 3 * int(np.sum((matrix != 0).sum(axis=1) > size / 10)) < size
 
 
 def _polished(program: Program, point: Point, sides: Array) -> Point | None:
