@@ -15,9 +15,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from cvxrobust.estimators import data as in_memory
 from cvxrobust.estimators.aliasing import estimable_columns, restricted
 from cvxrobust.estimators.coefficients import Coefficients, is_empty, side_conditions
-from cvxrobust.estimators.data import Data, Design, read_data, read_design
+from cvxrobust.estimators.data import Data, Design, is_dask
 from cvxrobust.estimators.reporting import Reporting
 from cvxrobust.estimators.residuals import Fingerprint, majority_tie
 from cvxrobust.losses import Array
@@ -74,7 +75,8 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            With a formula, a pandas or Polars frame that holds its variables.
+            With a formula, a pandas or Polars frame that holds its variables. A Dask array or DataFrame is read
+            where it lies, and a ``numpy.memmap`` in blocks.
         y : array-like of shape (n_samples,), optional
             The response, unless the formula names it.
         sample_weight : array-like of shape (n_samples,), optional
@@ -89,14 +91,20 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         return self
 
     def predict(self, X: Any) -> Array:
-        """Return the fitted values at ``X``. A frame's columns are matched by name."""
+        """Return the fitted values at ``X``. A frame's columns are matched by name. Dask input gives a Dask array."""
+        if is_dask(X):
+            x = self._x
+            return _reader(X).predict(X, self._layout, x)
         rows, x = self._design(X), self._x
         return np.concatenate(rows.reduce(lambda block: [block.fitted(x)]))
 
     def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the ordinary R² of the predictions. With a formula, ``y`` is read from the frame as in `fit`."""
         x = self._x
-        parts = self._data(X, y, sample_weight).rows.reduce(lambda block: [(block.y, block.fitted(x), block.weights)])
+        rows = self._data(X, y, sample_weight).rows
+        if not rows.is_local:
+            return _reader(X).r_squared(rows, x)
+        parts = rows.reduce(lambda block: [(block.y, block.fitted(x), block.weights)])
         observed, fitted, weights = (None if p[0] is None else np.concatenate(p) for p in zip(*parts, strict=True))
         return float(r2_score(observed, fitted, sample_weight=weights))
 
@@ -138,7 +146,8 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
     def _learn_design(self, X: Any, y: Any, sample_weight: Any) -> Data:
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise ValueError(f"fit_intercept must be True or False; got {self.fit_intercept!r}.")
-        data = read_data(X, y, sample_weight, Design(type(self).__name__, self.formula, bool(self.fit_intercept)))
+        asked = Design(type(self).__name__, self.formula, bool(self.fit_intercept))
+        data = _reader(X).read_data(X, y, sample_weight, asked)
         self._layout = design = data.design
         self.n_features_in_, self.coef_names_ = design.input_width, list(design.names)
         self.__dict__.pop("feature_names_in_", None)
@@ -208,12 +217,12 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
     def _data(self, X: Any, y: Any = None, sample_weight: Any = None) -> Data:
         """Return the rows of the fitted design, with all its columns."""
         check_is_fitted(self)
-        return read_data(X, y, sample_weight, self._layout)
+        return _reader(X).read_data(X, y, sample_weight, self._layout)
 
     def _design(self, X: Any) -> RowSource:
         """Return the rows of the fitted design, with zeros for the response."""
         check_is_fitted(self)
-        return read_design(X, self._layout)
+        return _reader(X).read_design(X, self._layout)
 
     def _check_fitted_to(self, data: Data) -> None:
         if not self._fingerprint.matches(data.rows):
@@ -245,6 +254,15 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         fit, chosen = twin._fit_estimable(rows, twin._fit)
         fit.x[np.setdiff1d(self._estimable, chosen)] = np.nan
         return fit.x
+
+
+def _reader(X: Any) -> Any:
+    """Return the module that reads such input. Dask is optional, and is imported only for its own collections."""
+    if not is_dask(X):
+        return in_memory
+    from cvxrobust.estimators import distributed
+
+    return distributed
 
 
 def _fields(part: Any) -> list[str]:

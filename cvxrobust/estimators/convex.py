@@ -11,6 +11,7 @@ import numpy as np
 from cvxrobust.atoms import atom_of
 from cvxrobust.estimators.base import Fit, RobustRegressor
 from cvxrobust.estimators.coefficients import is_empty
+from cvxrobust.estimators.data import Data, is_dask
 from cvxrobust.estimators.scale import LossFit, fit_loss
 from cvxrobust.losses import RSBN, Array, LinearTailed, Loss, PiecewiseLinear
 from cvxrobust.solvers.rest import Rest
@@ -99,7 +100,7 @@ class MRegressor(ConvexRegressor):
     scale_ : float
         The residuals' scale, which is 0 if most rows lie on the fit.
     weights_ : ndarray of shape (n_rows,)
-        Robustness weights in [0, 1], small for outliers. They do not include ``sample_weight``.
+        Robustness weights in [0, 1], small for outliers. They do not include ``sample_weight``. None for Dask input.
     loss_ : Loss
         The loss that was minimised, with its delta.
     aliased_ : list of str
@@ -131,11 +132,14 @@ class MRegressor(ConvexRegressor):
         self.backend = backend
         self.max_iter = max_iter
 
+    def _learn_design(self, X: Any, y: Any, sample_weight: Any) -> Data:
+        if is_dask(X) and self.backend not in ("auto", "newton"):
+            raise ValueError(f"backend={self.backend!r} needs the rows in memory. For distributed data use 'auto'.")
+        return super()._learn_design(X, y, sample_weight)
+
     def _fit(self, rows: RowSource, rest: Rest) -> Fit:
         if self.backend in ("auto", "newton"):
             return super()._fit(rows, rest)
-        if not rows.is_local:
-            raise ValueError(f"backend={self.backend!r} needs the rows in memory. For distributed data use 'auto'.")
         fit = self._solver()(rows, rest=rest)
         if fit.solution.status not in ("infeasible", "unbounded"):
             fit = fit._replace(solution=self._solve_in_cvxpy(rows, rest, fit))

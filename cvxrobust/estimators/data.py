@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from cvxrobust.estimators.formula import Encoding, as_frame, is_numeric
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, dense
-from cvxrobust.solvers.rows import Rows, RowSource, mapped
+from cvxrobust.solvers.rows import MappedRows, Rows, RowSource
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ class Data(NamedTuple):
     design: Design
 
 
+def is_dask(values: Any) -> bool:
+    """Whether ``values`` is a Dask collection, which is told without importing Dask or building a graph."""
+    return type(values).__module__.partition(".")[0] == "dask"
+
+
 def read_data(X: Any, y: Any, sample_weight: Any, design: Design) -> Data:
     """Check the input of a fit, and learn the design from it unless that is done."""
     matrix, response, kept, design = _columns(X, design, with_response=True)
@@ -92,6 +98,19 @@ def read_design(X: Any, design: Design) -> RowSource:
     """Check the input of a prediction, and return its rows with zeros for the response."""
     matrix, _, _, design = _columns(X, design, with_response=False)
     return _rows(matrix, np.broadcast_to(0.0, matrix.shape[:1]), None, design, None)
+
+
+def learn_design(X: Any, design: Design) -> Design:
+    """Return the design, learnt from the columns of ``X`` or checked against them."""
+    return _columns(X, design, with_response=False)[-1]
+
+
+def read_block(X: Any, y: Any, sample_weight: Any, design: Design, first: int) -> Rows:
+    """Return a part of the input that begins at row ``first``, with its values unchecked."""
+    matrix = _columns(X, design, with_response=False)[0]
+    y = np.zeros(matrix.shape[0]) if y is None else as_vector("y", y)
+    weights = None if sample_weight is None else as_vector("sample_weight", sample_weight)
+    return Rows(matrix.astype(float, copy=False), y, weights, design.intercept, first)
 
 
 def _columns(X: Any, design: Design, *, with_response: bool) -> tuple[Matrix, Array | None, Array | None, Design]:
@@ -156,7 +175,8 @@ def _matrix(X: Any) -> Matrix:
     return X
 
 
-def _vector(name: str, values: Any, count: int, kept: Array | None) -> Array:
+def as_vector(name: str, values: Any) -> Array:
+    """Return the input called ``name`` as a vector of float64."""
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
     if not (type(values) is np.ndarray and values.ndim == 1 and values.dtype == np.float64):
@@ -165,9 +185,19 @@ def _vector(name: str, values: Any, count: int, kept: Array | None) -> Array:
             values = column_or_1d(check_array(values, dtype=np.float64, **options), warn=name == "y")
         except ValueError as error:
             raise ValueError(f"{name} must hold one number for each row: {error}") from error
-    if len(values) != count:
-        first = min(count, len(values))
-        raise ValueError(f"X has {count} rows but {name} has {len(values)}: the lengths differ from row {first} on.")
+    return values
+
+
+def check_lengths(name: str, length: int, count: int) -> None:
+    """Raise unless the input called ``name`` is as long as ``X``, which has ``count`` rows."""
+    if length != count:
+        first = min(count, length)
+        raise ValueError(f"X has {count} rows but {name} has {length}: the lengths differ from row {first} on.")
+
+
+def _vector(name: str, values: Any, count: int, kept: Array | None) -> Array:
+    values = as_vector(name, values)
+    check_lengths(name, len(values), count)
     return values if kept is None else values[kept]
 
 
@@ -175,44 +205,52 @@ def _weights(sample_weight: Any, count: int, kept: Array | None) -> Array | None
     if sample_weight is None:
         return None
     given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = _vector("sample_weight", given, count, kept)
-    _check_finite("sample_weight", weights, kept)
-    if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative, first in row {_input_row(np.argmax(weights < 0), kept)}.")
-    if not weights.any():
-        raise ValueError("sample_weight is zero in every row; at least one weight must be positive.")
-    return weights
+    return _vector("sample_weight", given, count, kept)
 
 
 def _rows(X: Matrix, y: Array, weights: Array | None, design: Design, kept: Array | None) -> RowSource:
-    rows: RowSource = Rows(X, y, weights, design.intercept)
-    if X.dtype != np.float64:
-        rows = mapped(rows, _in_double)
-    ones = np.ones(X.shape[1])
-
-    def check(block: Rows) -> None:
-        # A product reads X faster than isfinite does, and is finite only if X is.
-        for row in np.flatnonzero(~np.isfinite(block.X @ ones)):
-            values = dense(block.X[[row]])[0]
-            if not np.isfinite(values).all():
-                column = np.argmin(np.isfinite(values))
-                where = f"row {_input_row(block.first + row, kept)} (column {design.names[column]!r})"
-                raise ValueError(f"X contains {_fault(values[column])}, first in {where}.")
-
-    with np.errstate(all="ignore"):
-        rows.reduce(check)
-    _check_finite("y", y, kept)
-    return rows
+    rows = Rows(X, y, weights, design.intercept)
+    check_rows(rows, design, kept)
+    check_some_weight(weights is None or weights.any())
+    return rows if X.dtype == np.float64 else MappedRows(rows, _in_double)
 
 
 def _in_double(block: Rows) -> Rows:
     return replace(block, X=block.X.astype(float))
 
 
-def _check_finite(name: str, values: Array, kept: Array | None) -> None:
+def check_some_weight(weight: Any) -> None:
+    """Raise if the rows have no weight at all."""
+    if not weight:
+        raise ValueError("sample_weight is zero in every row; at least one weight must be positive.")
+
+
+def check_rows(rows: Rows, design: Design, kept: Array | None = None) -> None:
+    """Raise, naming the row, at a value that is not finite or a weight that is negative."""
+    if rows.weights is not None:
+        _check_finite("sample_weight", rows.weights, rows.first, kept)
+        if rows.weights.min() < 0:
+            row = _input_row(rows.first + np.argmax(rows.weights < 0), kept)
+            raise ValueError(f"sample_weight is negative, first in row {row}.")
+    with np.errstate(all="ignore"):
+        rows.reduce(partial(_check_block, design, kept))
+    _check_finite("y", rows.y, rows.first, kept)
+
+
+def _check_block(design: Design, kept: Array | None, block: Rows) -> None:
+    # A product reads X faster than isfinite does, and is finite only if X is.
+    for row in np.flatnonzero(~np.isfinite(block.X @ np.ones(block.X.shape[1]))):
+        values = dense(block.X[[row]])[0]
+        if not np.isfinite(values).all():
+            column = np.argmin(np.isfinite(values))
+            where = f"row {_input_row(block.first + row, kept)} (column {design.names[column]!r})"
+            raise ValueError(f"X contains {_fault(values[column])}, first in {where}.")
+
+
+def _check_finite(name: str, values: Array, first: int, kept: Array | None) -> None:
     if not (finite := np.isfinite(values)).all():
         row = np.argmin(finite)
-        raise ValueError(f"{name} contains {_fault(values[row])}, first in row {_input_row(row, kept)}.")
+        raise ValueError(f"{name} contains {_fault(values[row])}, first in row {_input_row(first + row, kept)}.")
 
 
 def _fault(value: float) -> str:
