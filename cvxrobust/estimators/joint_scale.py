@@ -8,12 +8,12 @@ import numpy as np
 from cvxrobust.estimators.residual_scale import MAD_AT_NORMAL, ScaleRule, Sizes, sizes_of
 from cvxrobust.losses import Array, LinearTailed, Loss, PiecewiseLinear
 from cvxrobust.solvers.measures import NEGLIGIBLE, data_size, typical_residual
-from cvxrobust.solvers.minimize import thinned
 from cvxrobust.solvers.model import Model, Observer
 from cvxrobust.solvers.newton import FAR, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource, Term
 from cvxrobust.solvers.solution import Solution
+from cvxrobust.solvers.starts import thinned
 from cvxrobust.solvers.working_set import descend_sparsely
 
 LINEAR = 0.2  # up to this relative change in the scale, the gradient follows it linearly
@@ -44,6 +44,8 @@ def descend_jointly(
     thin = thinned([term]) if plan.damping == 1 else None
     if thin is not None:
         rough, rough_scale = descend_jointly(thin[0], rest, x, scale, rule, Plan(100, FAR))
+        if rough_scale < 0.01 * term.rows.response_spread and rough.status == "user_limit":
+            return rough, rough_scale  # it would collapse on all the rows too, at ten times the cost
         if rough.status == "optimal":
             x, scale, plan = rough.x, rough_scale, plan._replace(damping=WARM_DAMPING)
     tuner = _ScaleTuner(rule, scale or typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL)

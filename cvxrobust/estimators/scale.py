@@ -18,11 +18,12 @@ from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss
 from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.measures import typical_residual
-from cvxrobust.solvers.minimize import first_guess, minimize, verdict
+from cvxrobust.solvers.minimize import minimize, verdict
 from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource, Term
 from cvxrobust.solvers.solution import Solution
+from cvxrobust.solvers.starts import first_guess
 
 __all__ = ["LossFit", "effective_count", "fit_loss", "weighted_median"]
 
@@ -112,20 +113,19 @@ class _Fitter:
 
         @cache  # a second fit at the same scale could differ in the last digits, and so in sign
         def surplus(log_scale: float) -> float:
-            fits[log_scale] = self.at_scale(np.exp(log_scale), next(reversed(fits.values()), fit).solution.x)
+            fits[log_scale] = self.at_scale(np.exp(log_scale), next(reversed(fits.values()), limit).solution.x)
             return self.measured(fits[log_scale]).scale / fits[log_scale].scale - 1
 
         limit = self.measured(self.at_scale(0.0, fit.solution.x))
         if limit.solution.status in ("infeasible", "unbounded"):
             return limit
-        # If most rows fit exactly under l1, the scale may fall for ever; far below the other residuals, it will.
-        x = limit.solution.x[: self.rows.width]
-        floor = np.log(1e-2 * typical_residual(self.rows, x)) if limit.scale == 0 else -np.inf
+        # If most rows fit exactly under l1, the scale falls for ever unless it rises when far below the residuals.
+        floor = np.log(1e-2 * typical_residual(self.rows, limit.solution.x[: self.rows.width]))
+        if limit.scale == 0 and surplus(floor) < 0:
+            return limit
         here = np.log(max(fit.scale, np.exp(floor), limit.scale / 10))
         sign = np.sign(surplus(here))
         for stride in (0.1, 0.3, 0.6, 1.2, *[2.4] * 40):
-            if sign < 0 and here <= floor:
-                break
             if np.sign(surplus(here + sign * stride)) != sign or sign == 0:
                 limit = fits[brentq(surplus, here, here + sign * stride, xtol=1e-9, disp=False) if sign else here]
                 break

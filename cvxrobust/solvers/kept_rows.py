@@ -88,7 +88,7 @@ def _small_problem(splits: list[Split], rest: Rest, x: Array) -> Rest:
             )
         if tangents is not None:
             shape, anchor, pull = tangents
-            kept_pull = kept.transpose_dot(kept.weigh(shape.psi(kept.residuals(anchor))))
+            kept_pull = kept.transpose_dot(kept.weigh(shape.on(kept).psi(kept.residuals(anchor))))
             linear[term.index] -= term.factor * (pull - kept_pull)
     return replace(rest, linear=linear).with_hinges(parts)
 

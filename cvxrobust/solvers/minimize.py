@@ -14,10 +14,9 @@ from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.smoothing import approach
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
 from cvxrobust.solvers.splits import keeps_all
+from cvxrobust.solvers.starts import first_guess, thinned
 from cvxrobust.solvers.working_set import descend_sparsely
 
-MAX_SAMPLE_ENTRIES = 20_000_000
-REMOTE_SAMPLE_ROWS = 4_000
 _UNIT_GAUGE = Gauge(1.0, 0.0, 1.0, [], [])
 
 
@@ -62,30 +61,6 @@ def verdict(solution: Solution) -> Solution:
     return replace(solution, status="optimal_inaccurate") if failed else solution
 
 
-def first_guess(terms: list[Term], rest: Rest) -> Array:
-    """Return the point nearest to zero within the bounds, but for intercepts, which centre the residuals."""
-    x = np.minimum(np.maximum(0.0, rest.lower), rest.upper)
-    for term in terms:
-        if (probe := term.rows.probe).intercept:
-            x[term.index[-1]] += middle(probe.residuals(term.part(x)))
-    return np.minimum(np.maximum(x, rest.lower), rest.upper)
-
-
-def thinned(terms: list[Term]) -> list[Term] | None:
-    """Return like terms on a tenth of the rows, whose optimum is a good start, or None if they would be too few."""
-    thin = []
-    for term in terms:
-        rows, least = term.rows, max(400, 20 * term.rows.width)
-        # Remote rows have a sample at hand, and even for few of them a pass costs more than a fit to it.
-        size = min(rows.count // 10, MAX_SAMPLE_ENTRIES // rows.width) if rows.is_local else REMOTE_SAMPLE_ROWS
-        if rows.weighted_count >= 10 * least or not rows.is_local:
-            sample = rows.sample(max(size, least))
-            if sample.count:
-                term = replace(term, rows=sample, factor=term.factor * rows.total_weight / sample.total_weight)
-        thin.append(term)
-    return None if all(new is old for new, old in zip(thin, terms, strict=True)) else thin
-
-
 def _solve(
     terms: list[Term], rest: Rest, x: Array | None, max_iter: int, tolerance: float, guess: Array | None = None
 ) -> Solution:
@@ -121,7 +96,7 @@ def _starved(terms: list[Term], x: Array) -> list[bool]:
 
 
 def _is_starved(term: Term, delta: float, x: Array) -> bool:
-    needed_share = min(4 * (np.count_nonzero(x) + 1) / term.rows.weighted_count, 0.1)
+    needed_share = min(12 * (np.count_nonzero(x) + 1) / term.rows.weighted_count, 0.1)
     return delta < max(1e-12 * data_size(term.rows, x), needed_share * middle(np.abs(term.rows.probe.residuals(x))))
 
 

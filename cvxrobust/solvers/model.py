@@ -47,7 +47,7 @@ def local_model(terms: list[Term], x: Array, damping: float | None = None, obser
 def _block_sums(
     loss: Loss, x: Array, damping: float | None, observer: Observer | None, block: Rows
 ) -> tuple[Array, Matrix | None, Any]:
-    r = block.residuals(x)
+    r, loss = block.residuals(x), loss.on(block) if hasattr(loss, "on") else loss
     slope, curvature = loss.derivatives(r)
     observed = observer and observer(block, r, slope, curvature)
     hessian = None

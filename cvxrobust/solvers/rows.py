@@ -90,6 +90,13 @@ class RowSource(ABC):
         return self.probe.gram(np.ones(self.probe.count))
 
     @cached_property
+    def column_squares(self) -> Array | None:
+        """Each weighted column's sum of squares; None if the probe shows that no few rows dominate any column."""
+        with np.errstate(all="ignore"):  # an overflow only makes the column count as uneven
+            effective_rows = _column_squares(self.probe) ** 2 / _column_squares(self.probe.squared())
+        return None if (effective_rows > 0.03 * self.probe.count).all() else self.reduce(_column_squares)
+
+    @cached_property
     def magnitudes(self) -> "Rows":
         """The absolute values of some fifty rows."""
         probe = self.probe
@@ -203,12 +210,26 @@ class Rows(RowSource):
         intercept = self.intercept and len(chosen) > 0 and bool(chosen[-1] == self.width - 1)
         return replace(self, X=self.X[:, chosen[: len(chosen) - intercept]], intercept=intercept)
 
+    def squared(self) -> "Rows":
+        """Return these rows with their entries and weights squared."""
+        return replace(self, X=self.X * self.X, weights=None if self.weights is None else self.weights**2)
+
+    def leverages(self, column_squares: Array) -> Array:
+        """Return what each row's leverage would be if the columns were orthogonal."""
+        squares = self.squared()
+        return squares.weigh(squares.fitted(1 / np.where(column_squares > 0, column_squares, np.inf)))
+
     def matrix(self) -> Matrix:
         """Return ``X`` with the intercept's column, which takes a copy."""
         if not self.intercept:
             return self.X
         ones = np.ones((self.count, 1))
         return sparse.hstack([self.X, ones], format="csr") if sparse.issparse(self.X) else np.hstack([self.X, ones])
+
+
+def _column_squares(block: Rows) -> Array:
+    squares = block.squared()
+    return squares.transpose_dot(squares.weigh(np.ones(block.count)))
 
 
 def join(blocks: list[Rows]) -> Rows:

@@ -10,17 +10,29 @@ from cvxrobust.losses import Array, Hinge, Loss
 from cvxrobust.solvers.measures import NEGLIGIBLE, gauge
 from cvxrobust.solvers.newton import WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Term
+from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Solution
 from cvxrobust.solvers.working_set import descend_sparsely
 
 
 @dataclass(frozen=True)
 class Ramps:
-    """A loss whose slope crosses each kink along a ramp that reaches ``edge`` to either side."""
+    """A loss whose slope crosses each kink along a ramp that reaches ``edge`` to either side.
+
+    A row of high leverage gets a wider ramp, up to ``widest``: its fitted value is less certain, and its column may
+    have no other row near a kink. A row's ramp is ``edge`` times its leverage under ``column_squares``.
+    """
 
     kinks: list[Hinge]
-    edge: float
+    edge: float | Array
+    column_squares: Array | None = None
+    widest: float = np.inf
+
+    def on(self, block: Rows) -> "Ramps":
+        """Return the ramps of a block's rows."""
+        if self.column_squares is None:
+            return self
+        return Ramps(self.kinks, np.clip(self.edge * block.leverages(self.column_squares), self.edge, self.widest))
 
     def slopes(self, r: Array) -> list[Array]:
         """Return the slope that each kink contributes."""
@@ -63,7 +75,10 @@ def ramps(term: Term, x: Array, spread: float, size: float) -> Ramps:
     share = min(ramp_rows(term, x) / term.rows.weighted_count, 0.5)
     rank = min(max(int(share * len(distances)), 30), len(distances) // 2)  # a lower rank would be mostly noise
     edge = distances[rank] * share * len(distances) / max(rank, 1)
-    return Ramps(shape.kinks, max(edge, 1e-7 * spread, 100 * NEGLIGIBLE * size, getattr(term.loss, "edge", 0.0)))
+    edge = max(edge, 1e-7 * spread, 100 * NEGLIGIBLE * size, getattr(term.loss, "edge", 0.0))
+    squares = term.rows.column_squares
+    average = None if squares is None else squares * (term.rows.width / term.rows.weighted_count)
+    return Ramps(shape.kinks, edge, average, max(edge, min(spread, edge / share)))
 
 
 def approach(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, warm: bool, max_iter: int) -> Solution:

@@ -67,7 +67,7 @@ def split_rows(term: Term, x: Array, growth: float, spread: float, size: float) 
         return Split(term, np.arange(term.rows.count), term.rows)
     shape, anchor = ramps(term, x, spread, size), term.part(x)
     limit = int(growth * KEPT_PER_RAMP_ROW * ramp_rows(term, x))
-    near = partial(_near_rows, shape, anchor, 4 * growth * KEPT_PER_RAMP_ROW * shape.edge, limit)
+    near = partial(_near_rows, shape, anchor, 4 * growth * KEPT_PER_RAMP_ROW, limit)
     pull, candidates = term.rows.reduce(near, partial(_merge, limit))
     numbers = np.sort(candidates.best(limit).numbers)
     return Split(term, numbers, term.rows.take(numbers), Tangents(shape, anchor, pull))
@@ -78,12 +78,12 @@ def _weighted(block: Rows) -> Array:
 
 
 def _near_rows(shape: Ramps, x: Array, band: float, limit: int, block: Rows) -> tuple[Array, Candidates]:
-    r = block.residuals(x)
-    distances = shape.distances(r)
+    r, shape = block.residuals(x), shape.on(block)
+    distances = shape.distances(r) / shape.edge
     near = np.flatnonzero(block.weigh(distances <= band))
     numbers = block.first + near
     # Rows that tie at a kink are thinned evenly, by the fractional parts of multiples of the golden ratio.
-    keys = np.maximum(distances[near], shape.edge) * (1 + 1e-3 * (numbers * 0.6180339887498949 % 1))
+    keys = np.maximum(distances[near], 1) * (1 + 1e-3 * (numbers * 0.6180339887498949 % 1))
     return block.transpose_dot(block.weigh(shape.psi(r))), Candidates(numbers, keys).best(limit)
 
 
@@ -106,12 +106,13 @@ def leavers(x: Array, split: Split, size: float) -> tuple[float, Array]:
 def _block_leavers(
     loss: Loss, shape: Ramps, anchor: Array, x: Array, kept: Array, rounding: float, limit: int, block: Rows
 ) -> tuple[float, Candidates]:
-    before, move = block.residuals(anchor), block.fitted(anchor - x)
+    before, move, shape = block.residuals(anchor), block.fitted(anchor - x), shape.on(block)
     distances = shape.distances(before)
     suspect = distances <= shape.edge + np.abs(move)
     suspect[block.positions(kept)] = False
     rows = np.flatnonzero(suspect)
     r, gaps = before[rows] + move[rows], np.zeros(len(rows))
+    shape = Ramps(shape.kinks, np.broadcast_to(shape.edge, before.shape)[rows])
     for (position, low, high, softness), slopes in zip(loss.hinges(r), shape.slopes(before[rows]), strict=True):
         gaps += hinge_gaps(r - position, slopes, low, high, softness)
     left = gaps > rounding * (shape.kinks[-1].high - shape.kinks[0].low)

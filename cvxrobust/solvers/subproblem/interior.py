@@ -33,12 +33,15 @@ class Iterate(NamedTuple):
     excess: Array
 
 
-def interior_point(program: Program) -> tuple[Array, Array, Array]:
-    """Return the best step found, the slopes of `Program.all_hinges`, and the end at which each slope stops."""
+def interior_point(program: Program, boldness: float) -> tuple[Array, Array, Array]:
+    """Return the best step found, the slopes of `Program.all_hinges`, and the end at which each slope stops.
+
+    With more ``boldness`` it starts further inside, which takes more steps but reaches a distant answer.
+    """
     hinges = program.all_hinges
     high, low = np.flatnonzero(hinges.high < np.inf), np.flatnonzero(hinges.low > -np.inf)
     ends = Ends(np.concatenate([high, low]), np.repeat([1.0, -1.0], [len(high), len(low)]))
-    now = _start(program, hinges, ends)
+    now = _start(program, hinges, ends, boldness)
     best, before_best, least, stalled = now, now, np.inf, 0
     previous = now
     with np.errstate(all="ignore"):  # on an infeasible or unbounded program the iterates diverge, which ends the loop
@@ -55,11 +58,11 @@ def interior_point(program: Program) -> tuple[Array, Array, Array]:
     return best.step, best.slopes, np.bincount(ends.row, ends.sign * stopped, len(hinges.offset)).astype(int)
 
 
-def _start(program: Program, hinges: Hinges, ends: Ends) -> Iterate:
+def _start(program: Program, hinges: Hinges, ends: Ends, boldness: float) -> Iterate:
     """Start near the central path, so that a row whose kink is very far away is settled from the outset."""
     t, half = -hinges.offset, (hinges.high - hinges.low) / 2
     bounded = half < np.inf
-    reach = max(np.minimum(np.abs(t[bounded]), 1).mean(), 1e-4) if bounded.any() else 1.0
+    reach = boldness * (max(np.minimum(np.abs(t[bounded]), 1).mean(), 1e-4) if bounded.any() else 1.0)
     middle = np.where(bounded, hinges.low, 0.0) + np.where(bounded, half, 0.0)
     force = np.abs(program.rest.linear + hinges.matrix.T @ middle).max()
     typical = np.median(half[bounded]) if bounded.any() else 1e-3

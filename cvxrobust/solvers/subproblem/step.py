@@ -144,12 +144,13 @@ def _from_guess(program: Program, slopes: Array | None) -> Point | None:
 
 def _from_scratch(program: Program) -> tuple[Point, str]:
     best = None
-    if program.rest.cones is None and not _is_wide(program):
-        step, slopes, sides = interior_point(program)
+    for boldness in (1.0, 1e4) if program.rest.cones is None and not _is_wide(program) else ():
+        step, slopes, sides = interior_point(program, boldness)
         with np.errstate(all="ignore"):  # it may have diverged
-            best = program.checked(step, slopes, np.zeros(0))
-        if best.error < USABLE:
-            best = _polished(program, best, sides) or best._replace(step=_snapped(program, best))
+            point = program.checked(step, slopes, np.zeros(0))
+        if point.error < USABLE:
+            point = _polished(program, point, sides) or point._replace(step=_snapped(program, point))
+        best = point if best is None or point.error < best.error else best
         if best.error < ACCURATE:
             return best, "optimal"
     for cautious in (False, True):
