@@ -28,7 +28,7 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
     """Solve exactly from a point near the optimum, or end with "user_limit" if more rows must be kept than planned."""
     for term in kinked if can_rest_at_zero(rest) is None else []:
         check_size(term.rows, term.rows.width)
-    sizes, iterations, least = gauge(kinked + smooth, x), 0, np.inf
+    sizes, iterations, least, idle = gauge(kinked + smooth, x), 0, np.inf, 0
     splits = [split_rows(term, x, growth, *size) for term, *size in zip(kinked, *sizes[3:], strict=False)]
     own = 0 if rest.hinges is None else len(rest.hinges.offset)
     while iterations < max_iter:
@@ -46,12 +46,11 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
         gap = max(sum(gaps) + _kept_gap(splits, x, multipliers.hinges[own:]) - sizes.rounding, 0) / sizes.unit
         error, left = solution.optimality * solution.unit / sizes.unit, any(map(len, strays))
         boxed = (((x == small.lower) & (x > rest.lower)) | ((x == small.upper) & (x < rest.upper))).any()
-        # From a poor start the small problem was solved in poor units, so go on for as long as that helps.
-        stalled = not left and max(gap, error) > least / 2 and gap < max(1e-9, 10 * error)
-        if not boxed and (
-            stalled
-            or (gap <= GAP + 2 * error and error < max(1e-8, min(10 * solution.optimality, OPTIMALITY_LIMIT / 2)))
-        ):
+        # Another round helps if a tangent or a curved loss's model was wrong, or a poor start gave poor units.
+        idle = idle + 1 if not left and max(gap, error) > least / 2 else 0
+        target = GAP + 2 * error if rest.cones is None or left else OPTIMALITY_LIMIT / 10
+        settled = gap <= target and error < max(1e-8, min(10 * solution.optimality, OPTIMALITY_LIMIT / 2))
+        if not boxed and (settled or idle > (0 if gap < max(1e-8, 10 * error) else 10)):
             multipliers = multipliers._replace(hinges=multipliers.hinges[:own])
             return Solution(x, "optimal", iterations, multipliers, max(gap, error), *sizes[:2])
         if (boxed and not left) or any(
