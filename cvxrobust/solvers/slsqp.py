@@ -196,25 +196,29 @@ class _Local:
     def minimize(self, max_iter: int, deadline: float | None) -> Any:
         from scipy.optimize import OptimizeResult, minimize
 
-        def stop_if_late(_: Array) -> None:
+        def stop_if_late(point: Array) -> None:
+            iterates.append(point)
             if deadline is not None and time.monotonic() > deadline:
-                raise StopIteration
+                raise TimeoutError  # older releases of SciPy do not let a callback end SLSQP by StopIteration
 
-        start = np.zeros(len(self.costs))
+        iterates = [start := np.zeros(len(self.costs))]
         if not self.basis.shape[1]:
             return OptimizeResult(x=start, fun=0.0, nit=0)
         inequalities = {"type": "ineq", "fun": lambda u: self.matrix @ u + self.offset, "jac": lambda _: self.matrix}
         constraints = [inequalities] if len(self.offset) else []
         options = {"maxiter": min(max_iter, 100 + 10 * len(start)), "ftol": 1e-15}
-        return minimize(
-            self.objective,
-            start,
-            jac=True,
-            method="SLSQP",
-            constraints=constraints,
-            options=options,
-            callback=stop_if_late,
-        )
+        try:
+            return minimize(
+                self.objective,
+                start,
+                jac=True,
+                method="SLSQP",
+                constraints=constraints,
+                options=options,
+                callback=stop_if_late,
+            )
+        except TimeoutError:
+            return OptimizeResult(x=iterates[-1], fun=self.objective(iterates[-1])[0], nit=len(iterates) - 1)
 
 
 def _epigraph(hinges: Hinges) -> tuple[Array, Array, Array]:
