@@ -13,7 +13,8 @@ myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings give the types
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # the default drops the underscore of coef_
+napoleon_use_param = False
 napoleon_use_rtype = False
 
 html_theme = "furo"
