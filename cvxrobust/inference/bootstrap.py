@@ -14,7 +14,7 @@ from cvxrobust.inference.fit import Fitted
 from cvxrobust.inference.frame import Frame
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import gram
-from cvxrobust.solvers.rows import Rows
+from cvxrobust.solvers.rows import MappedRows, Rows, RowSource
 
 PATIENCE = 100  # resamples in a row that may fail to determine the coefficients
 
@@ -23,7 +23,7 @@ PATIENCE = 100  # resamples in a row that may fail to determine the coefficients
 class Resampling:
     """How to bootstrap. ``refit`` returns the coefficients for other rows."""
 
-    refit: Callable[[Rows], Array]
+    refit: Callable[[RowSource], Array]
     resamples: int
     generator: np.random.Generator
     progress: bool
@@ -31,16 +31,16 @@ class Resampling:
 
 def bootstrap(fit: Fitted, frame: Frame | None, groups: Array | None, how: Resampling) -> Covariance:
     """Return the covariance of the refits. Given a ``frame``, a resample that leaves it singular is drawn again."""
-    rows, rank = fit.whole, 1 if frame is None else frame.rank
+    rank = 1 if frame is None else frame.rank
     if groups is None:
         units, df = "rows", fit.weighting.count - rank
         correction = fit.weighting.count / max(df, 1)
     else:
-        df = count_clusters(rows, groups) - 1
+        df = count_clusters(fit, groups) - 1
         units, correction = f"{df + 1:,} clusters", (df + 1) / df
-    draws = _draws(fit, rows, groups, how.generator)
+    draws = _draws(fit, groups, how.generator)
     rounds = tqdm(range(how.resamples), desc="Bootstrap", disable=not how.progress, leave=False)
-    refits = np.array([how.refit(_next_resample(fit, rows, frame, draws))[: len(fit.x)] for _ in rounds])
+    refits = np.array([how.refit(_next_resample(fit, frame, draws))[: len(fit.x)] for _ in rounds])
     # Refits that agree to rounding, as on tied responses, would claim an error of zero.
     if frame is not None and np.any(np.ptp(refits, axis=0) < 1e-6 * fit.equation.scale * frame.lengths):
         raise Unavailable("every resample gives the same estimate, as happens with many ties in y.")
@@ -49,21 +49,28 @@ def bootstrap(fit: Fitted, frame: Frame | None, groups: Array | None, how: Resam
     return Covariance.of(root, df, method, rank, np.inf if groups is None else df)
 
 
-def _draws(fit: Fitted, rows: Rows, groups: Array | None, generator: np.random.Generator) -> Iterator[Array]:
+def _draws(fit: Fitted, groups: Array | None, generator: np.random.Generator) -> Iterator[Array]:
     """Yield the weights of one resample after another."""
-    weights = rows.weigh(np.ones(rows.count))
+    weights = fit.weights
     if groups is None and fit.weighting.repeated:
         while True:
             yield generator.multinomial(int(weights.sum()), weights / weights.sum()).astype(float)
-    groups = np.arange(rows.count) if groups is None else groups
+    groups = np.arange(len(weights)) if groups is None else groups
     present = np.bincount(groups, weights) > 0
     while True:
         yield weights * generator.multinomial(present.sum(), present / present.sum())[groups]
 
 
-def _next_resample(fit: Fitted, rows: Rows, frame: Frame | None, draws: Iterator[Array]) -> Rows:
+def _reweighted(rows: RowSource, weights: Array) -> RowSource:
+    if isinstance(rows, MappedRows):
+        return replace(rows, source=_reweighted(rows.source, weights))
+    assert isinstance(rows, Rows)
+    return replace(rows, weights=weights)
+
+
+def _next_resample(fit: Fitted, frame: Frame | None, draws: Iterator[Array]) -> RowSource:
     for _ in range(PATIENCE):
-        resample = replace(rows, weights=next(draws))
+        resample = _reweighted(fit.rows, next(draws))
         if frame is None:
             return resample
         product = resample.reduce(lambda block: gram(frame.columns(block), fit.weighting.of(block)[0]))

@@ -60,9 +60,9 @@ class Fitted:
         return cls(rows, x, equation, _weighting(rows), ROUNDING * float(np.median(terms)))
 
     @cached_property
-    def whole(self) -> Rows:
-        """The rows as one block in memory."""
-        return self.rows if isinstance(self.rows, Rows) else self.rows.take(np.arange(self.rows.count))
+    def weights(self) -> Array:
+        """The sample weight of each row, which must be local."""
+        return np.concatenate(self.rows.reduce(lambda block: [block.weigh(np.ones(block.count))]))
 
     @property
     def is_exact(self) -> bool:
