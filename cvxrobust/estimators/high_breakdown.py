@@ -1,5 +1,6 @@
 """S-, MM-, CM- and tau-regression, which resist bad leverage points, under any convex penalty and constraints."""
 
+import inspect
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
@@ -41,7 +42,7 @@ _SHARED_DOC = """
     scale_ : float
         An estimate of the noise's standard deviation, from the M-scale of the residuals. It is 0 for an exact fit.
     weights_ : ndarray of shape (n_samples,)
-        Each row's robustness weight: 1 on the fit, and 0 for a row that the fit ignores.
+        Each row's robustness weight: 1 on the fit, and 0 for a row that the fit ignores. None for Dask input.
     n_iter_ : int
         The steps of the last descent.
     status_ : str
@@ -85,9 +86,8 @@ class _HighBreakdownRegressor(RobustRegressor):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__ == __name__ and cls.__doc__:
-            cls.__doc__ += _SHARED_DOC.format(
-                efficiency=_EFFICIENCY_DOC if "efficiency" in cls._get_param_names() else ""
-            )
+            shared = _SHARED_DOC.format(efficiency=_EFFICIENCY_DOC if "efficiency" in cls._get_param_names() else "")
+            cls.__doc__ = f"{inspect.cleandoc(cls.__doc__)}\n\n{inspect.cleandoc(shared)}"
 
     @abstractmethod
     def _method(self) -> Method:
