@@ -73,8 +73,8 @@ class _ScaleTuner:
     def leap(self, terms: list[Term], x: Array) -> bool:
         (term,) = terms
         scale = typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL
-        if shrinks := scale < 0.5 * self.scale:
-            self.scale = scale
+        if shrinks := scale < (1 - LINEAR) * self.scale:
+            self.scale, self.last = scale, None
         return shrinks
 
     def retune(self, terms: list[Term], x: Array, model: Model) -> tuple[Model | None, float]:
@@ -91,8 +91,8 @@ class _ScaleTuner:
         self.scale = scale * max(1 + change, 1e-12)
         if abs(change) > LINEAR:
             return None, abs(change)
-        gradient = model.gradient.copy()
-        gradient[term.index] -= change * term.factor * np.asarray(self.drift)
+        gradient, drift = model.gradient.copy(), np.asarray(self.drift)
+        gradient[term.place] -= change * term.factor * drift
         return Model(gradient, model.hessian), abs(change)
 
 

@@ -13,6 +13,7 @@ from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.smoothing import approach
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
+from cvxrobust.solvers.row_space import in_row_space
 from cvxrobust.solvers.splits import keeps_all
 from cvxrobust.solvers.starts import first_guess, thinned
 from cvxrobust.solvers.working_set import descend_sparsely
@@ -46,7 +47,7 @@ def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_i
 
 
 def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, max_iter: int) -> Solution:
-    basis = well_conditioned(terms, rest)
+    basis = in_row_space(terms, rest) or well_conditioned(terms, rest)
     if basis is None:
         return _solve(terms, rest, x, max_iter, EXACT)
     start = None if x is None else basis.forward(x)

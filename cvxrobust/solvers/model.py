@@ -34,8 +34,9 @@ def local_model(terms: list[Term], x: Array, damping: float | None = None, obser
     size = len(x)
     gradient, hessian, observed = np.zeros(size), None, None
     for term in terms:
-        pull, curvature, observed = term.rows.reduce(partial(_block_sums, term.loss, term.part(x), damping, observer))
-        gradient[term.index] -= term.factor * pull
+        block_sums = partial(_block_sums, term.loss, term.part(x), damping, observer)
+        pull, curvature, observed = term.rows.for_passes.reduce(block_sums)
+        gradient[term.place] -= term.factor * pull
         if curvature is not None:
             curvature *= term.factor
             if term.columns is not None or term.rows.width < size:

@@ -19,8 +19,8 @@ from cvxrobust.solvers.solution import Solution
 from cvxrobust.solvers.subproblem import Step, minimize_quadratic
 
 EXACT = 1e-13  # a predicted decrease of this share of the unit moves the fit by 3e-7 typical residuals
-FAR = 1e-3  # a step that decreases the objective by more than this share of the unit outdates the gauge
-STALE = 0.03  # and by more than this, the Hessian
+FAR = 1e-3  # the tolerance for a fit that is only a start
+STALE = 0.03  # a step that decreases the objective by more than this share of the unit outdates Hessian and gauge
 CHEAP_HESSIAN = 3e6  # multiplications, up to which a fresh Hessian costs less than the steps that it saves
 WARM_DAMPING = 3e-3
 
@@ -117,14 +117,14 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
             return Solution(step.x, "optimal", iteration, step.multipliers, optimality, *sizes[:2])
         if feasible and proposal.decrease > runaway:
             return Solution(x, "user_limit", iteration)
-        if leaps := tuner is not None and state.damping >= 0.1 and tuner.leap(terms, step.x):
-            terms = plan.tuned(given)
         share, slow = proposal.decrease / unit if feasible else np.inf, max(0.03 * last_decrease, 10 * drift**2)
+        if leaps := tuner is not None and share > STALE and tuner.leap(terms, step.x):
+            terms = plan.tuned(given)
         refresh, whole = cheap or share > min(STALE, slow), solved or leaps or not feasible
         if (found := _search(partial(_evaluate, terms, plan), state, proposal, refresh, whole)) is None:
             break
         state, feasible, last_decrease = found, True, share
-        sizes = gauge(terms, state.x) if share > FAR and plan.sizes is None else sizes
+        sizes = gauge(terms, state.x) if share > STALE and plan.sizes is None else sizes
     return Solution(state.x, "user_limit", iteration, None, np.inf, *sizes[:2])
 
 

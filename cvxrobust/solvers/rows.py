@@ -34,7 +34,9 @@ def add(first: Any, second: Any) -> Any:
 def middle(values: Array) -> float:
     """Return the lower median."""
     half = (len(values) - 1) // 2
-    return float(np.partition(values, half)[half])
+    ordered = values.copy()
+    ordered.partition(half)
+    return float(ordered[half])
 
 
 def scattered(count: int, size: int) -> Array:
@@ -64,6 +66,11 @@ class RowSource(ABC):
     def is_local(self) -> bool:
         """Whether this process may hold a vector with an entry for every row."""
         return True
+
+    @property
+    def for_passes(self) -> "RowSource":
+        """The same residuals, in the form that is quickest to pass over many times."""
+        return self
 
     @cached_property
     def total_weight(self) -> float:
@@ -155,6 +162,15 @@ class Rows(RowSource):
         starts = range(0, self.count, self._block_rows)
         blocks = (self._select(slice(start, start + self._block_rows), self.first + start) for start in starts)
         return functools.reduce(merge, map(function, blocks))
+
+    @cached_property
+    def for_passes(self) -> "Rows":
+        if not self.intercept or sparse.issparse(self.X) or self.X.size > BLOCK_ENTRIES // 4:
+            return self
+        # On few rows, treating the intercept apart costs more than a copy does.
+        X = np.ones((self.count, self.width), order="F")
+        X[:, :-1] = self.X
+        return Rows(X, self.y, self.weights)
 
     @cached_property
     def _block_rows(self) -> int:
@@ -306,6 +322,11 @@ class Term:
         """The positions of the rows' columns among the unknowns."""
         return np.arange(self.rows.width) if self.columns is None else self.columns
 
+    @property
+    def place(self) -> Array | slice:
+        """The same, as a slice where it can be, which is quicker."""
+        return slice(self.rows.width) if self.columns is None else self.columns
+
     def part(self, x: Array) -> Array:
         """Return the unknowns that multiply the rows' columns."""
-        return x[: self.rows.width] if self.columns is None else x[self.columns]
+        return x[self.place]

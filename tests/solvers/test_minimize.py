@@ -104,6 +104,14 @@ def test_a_vanishing_delta_gives_the_l1_fit(loss):
     np.testing.assert_allclose(fits[0].x, fits[1].x, atol=1e-7)
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_ridge_on_very_many_columns_is_stationary(is_sparse):
+    X, y = data(40, 30_000)
+    term = Term(Rows(sparse.csr_array(X * (X > 2)) if is_sparse else X, y, None, True), Huber(0.5))
+    rest = replace(Rest.empty(30_001), ridge=np.append(np.linspace(1e4, 1e5, 30_000), 0))
+    assert_stationary(term, rest, minimize([term], rest))
+
+
 def test_high_powers_of_one_column_reach_the_least_squares_fit():
     t = np.linspace(1, 2, 400)
     X, y = t[:, None] ** np.arange(1, 9), np.sin(9 * t)
@@ -143,4 +151,4 @@ def test_a_diagonal_quadratic_is_soft_thresholded_and_clipped():
 def test_a_huge_dense_hessian_is_refused_with_the_limit(loss):
     X, y = data(20, 200_000)
     with pytest.raises(Unsuitable, match="10,000 dense columns"):
-        minimize([Term(Rows(X, y), loss)], replace(Rest.empty(200_000), ridge=np.ones(200_000)))
+        minimize([Term(Rows(X, y), loss)], Rest.empty(200_000))
