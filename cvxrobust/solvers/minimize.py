@@ -10,10 +10,10 @@ from cvxrobust.solvers.kept_rows import finish
 from cvxrobust.solvers.measures import Gauge, data_size, gauge
 from cvxrobust.solvers.newton import EXACT, FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.row_space import in_row_space
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.smoothing import approach
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
-from cvxrobust.solvers.row_space import in_row_space
 from cvxrobust.solvers.splits import keeps_all
 from cvxrobust.solvers.starts import first_guess, thinned
 from cvxrobust.solvers.working_set import descend_sparsely

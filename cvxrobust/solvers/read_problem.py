@@ -12,7 +12,7 @@ from cvxrobust._cvxpy import nodes
 from cvxrobust._cvxpy.compiled import Compiler
 from cvxrobust._cvxpy.results import flat_value
 from cvxrobust.atoms import LossAtom
-from cvxrobust.losses import RSBN, Array, DeadZone, Huber, LinearTailed, Loss, Quantile, Squared
+from cvxrobust.losses import Array, DeadZone, LinearTailed, Loss, Quantile, Squared
 from cvxrobust.solvers.affine import Affine, Layout
 from cvxrobust.solvers.checks import check_affine, check_finite
 from cvxrobust.solvers.read_rest import CompiledRest, DirectRest, with_program
@@ -186,10 +186,9 @@ def _rescaled(loss: Loss, k: float) -> tuple[Loss, float]:
         low, high = (low, high) if k > 0 else (-high, -low)
         is_two_sided = 0 < high / (high - low) < 1
         return (Quantile(high / (high - low)), size * (high - low)) if is_two_sided else (Kink(low, high), size)
-    if isinstance(loss, RSBN):
-        return RSBN(loss.edge / size, loss.alpha), 1.0
-    if isinstance(loss, Huber):
-        return Huber(loss.edge / size), size**2
+    if isinstance(loss, LinearTailed):
+        narrower = replace(loss, delta=loss.edge / size)
+        return narrower, size**2 * loss.central_curvature / narrower.central_curvature
     if isinstance(loss, DeadZone):
         return replace(loss, delta=loss.delta / size), size
     return loss, size**2 if isinstance(loss, Squared) else size
