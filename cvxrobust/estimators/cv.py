@@ -19,9 +19,9 @@ from cvxrobust.estimators.base import Fit
 from cvxrobust.estimators.coefficients import Coefficients, is_empty, side_conditions
 from cvxrobust.estimators.convex import DEFAULT_LOSS, ConvexRegressor, check_count
 from cvxrobust.estimators.data import Data
+from cvxrobust.estimators.groups import group_numbers
 from cvxrobust.estimators.path import Path, held_out_losses
 from cvxrobust.estimators.penalties import Lasso, Penalty
-from cvxrobust.estimators.reporting import _clusters
 from cvxrobust.estimators.scale import LossFit
 from cvxrobust.losses import Array, Loss
 from cvxrobust.solvers.rest import Rest
@@ -61,7 +61,7 @@ class MRegressorCV(ConvexRegressor):
     rule : {"1se", "min"}, default "1se"
         The greatest strength whose loss is within one standard error of the least, or the one with the least.
     n_jobs : int, optional
-        The number of paths to fit at once.
+        The number of folds to fit at once.
     progress : bool, default False
         Whether to show a progress bar.
 
@@ -133,7 +133,7 @@ class MRegressorCV(ConvexRegressor):
             if not data.rows.is_local:
                 raise ValueError("MRegressorCV needs the rows in memory. For distributed data use MRegressor.")
             self.strength_ = 1.0  # the path multiplies the rest at this strength
-            splits = self._splits(data, None if groups is None else _clusters(groups, X, data))
+            splits = self._splits(data, None if groups is None else group_numbers(groups, X, data))
             self._estimate(data, partial(self._search, splits))
         return self
 
@@ -183,10 +183,12 @@ class MRegressorCV(ConvexRegressor):
         first = path.at(self.strengths_[0], null)
         if first.solution.status in ("infeasible", "unbounded"):
             return self._accept(first)
-        jobs = [delayed(path.along)(self.strengths_, first)]
-        jobs += [delayed(_validate)(path, self.strengths_, split) for split in splits]
+        fits = path.along(self.strengths_, first)
+        # A scale that is held along the path is held in the folds too, or a strength would mean something else there.
+        start = first if first.scale == fits[-1].scale else None
+        jobs = [delayed(_validate)(path, self.strengths_, start, split) for split in splits]
         results = Parallel(self.n_jobs, return_as="generator")(jobs)
-        fits, *folds = tqdm(results, "Paths", len(jobs)) if self.progress else results
+        folds = list(tqdm(results, "Folds", len(jobs)) if self.progress else results)
         x = np.array([fit.solution.x[: rows.width] for fit in fits])
         self.coef_path_ = x[:, : len(self.coef_names_)]
         self.intercept_path_ = x[:, -1] if self._layout.intercept else np.zeros(len(x))
@@ -223,8 +225,8 @@ class _Fold:
     statuses: set[str]
 
 
-def _validate(path: Path, strengths: Array, split: Split) -> _Fold:
-    fits, test = replace(path, rows=path.rows.take(split[0])).along(strengths), path.rows.take(split[1])
+def _validate(path: Path, strengths: Array, start: LossFit | None, split: Split) -> _Fold:
+    fits, test = replace(path, rows=path.rows.take(split[0])).along(strengths, start), path.rows.take(split[1])
     predictions = np.array([test.fitted(fit.solution.x[: test.width]) for fit in fits])
     return _Fold(test.y, test.weigh(np.ones(test.count)), predictions, {fit.solution.status for fit in fits})
 
@@ -238,7 +240,12 @@ def _dealt(rows: RowSource, y: Array, weights: Array, count: int) -> list[Split]
     def keys(block: Rows) -> list[Array]:  # a sparse product rounds each row alike, wherever it stands
         return [sparse.csr_array(block.X) @ np.sin(np.arange(1.0, block.X.shape[1] + 1))]
 
-    order = np.lexsort([weights, np.concatenate(rows.reduce(keys)), y])
+    table = np.stack([np.concatenate(rows.reduce(keys)), y])
+    order = np.lexsort([weights, *table])
     order = order[weights[order] > 0]
-    folds = np.random.default_rng(0).permutation(len(order)) % count
+    # Copies of a row stay together, as one weighted row would, unless the data are so discrete that most are copies.
+    units = np.cumsum(np.append(False, np.diff(table[:, order]).any(axis=0)))
+    if units[-1] + 1 < max(len(order) / 4, 4 * count):
+        units = np.arange(len(order))
+    folds = np.random.default_rng(0).permutation(units[-1] + 1)[units] % count
     return [(order[folds != fold], order[folds == fold]) for fold in range(count)]

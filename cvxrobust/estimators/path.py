@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from cvxrobust.estimators.joint_scale import normaliser, with_scale
-from cvxrobust.estimators.residual_scale import MAD_AT_NORMAL, weighted_median
+from cvxrobust.estimators.residual_scale import MAD_AT_NORMAL, effective_count, weighted_median
 from cvxrobust.estimators.scale import LossFit
 from cvxrobust.losses import L1, Array, LinearTailed, Loss, PiecewiseLinear, Squared
-from cvxrobust.solvers.algebra import dense
+from cvxrobust.solvers.algebra import scaled, squared_norms
 from cvxrobust.solvers.measures import typical_residual
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource
@@ -36,19 +37,20 @@ class Path:
     def default_strengths(self, count: int, null: LossFit) -> Array:
         """Return strengths that fall geometrically from the least at which the penalty has its full effect."""
         rest, x = self.rest, null.solution.x[: self.rows.width]
-        depth = 1e-2 if self.rows.width > self.rows.probe.count else 1e-3
+        depth = 1e-2 if self.rows.width > effective_count(self.rows) else 1e-3
         coupled = rest.hinges is not None or rest.cones is not None
         if rest.ridge.any() and not rest.l1.any():  # a ridge zeroes nothing: start where it leaves a hundredth
             curvature = 1 / typical_residual(self.rows, x) if isinstance(null.loss, PiecewiseLinear) else 1.0
             ratios = self._variances() / np.where(rest.ridge > 0, rest.ridge, np.inf)[: len(x)]
-            return np.geomspace(1e2, depth / 10, count) * (curvature * ratios.max() or 1.0)
+            ratios = ratios[ratios > 0] if ratios.any() else np.ones(1)
+            return np.geomspace(1e2 * ratios.max(), depth / 10 * ratios.min(), count) * (curvature or 1.0)
         pull = self.rows.reduce(lambda block: block.transpose_dot(block.weigh(null.loss.psi(block.residuals(x)))))
         pull = np.abs(pull) * normaliser(null.loss) / self.rows.total_weight
         top = (pull / np.where(rest.l1 > 0, rest.l1, np.inf)[: len(x)]).max() * (1 + 1e-6)
         bounded = np.isfinite(rest.lower).any() or np.isfinite(rest.upper).any()
         if coupled or bounded or top == 0 or isinstance(null.loss, PiecewiseLinear):
             top = self._saturating(top or pull.sum() or 1.0, null)
-        return np.geomspace(top, top * depth, count)
+        return np.geomspace(top, self._below_noise(top * depth, null), count)
 
     def null_fit(self) -> LossFit:
         """Return the fit with the penalised coefficients at zero, or as near as their bounds allow."""
@@ -62,9 +64,33 @@ class Path:
         return self.solver(self.rows, rest=pinned)
 
     def _variances(self) -> Array:
+        """Return the variance of each of the rows' columns, which is 0 for the intercept and for a constant."""
         probe = self.rows.probe
-        matrix, weights = dense(probe.matrix()), probe.weights
-        return np.average((matrix - probe.intercept * np.average(matrix, 0, weights)) ** 2, 0, weights)
+        X, shares = probe.matrix(), probe.weigh(np.ones(probe.count)) / probe.total_weight
+        means = probe.intercept * (X.T @ shares)
+        if sparse.issparse(X):
+            variances, rounding = squared_norms(scaled(X, np.sqrt(shares)), 0) - means**2, 1e-12
+        else:
+            variances, rounding = shares @ (X - means) ** 2, 1e-24
+        return np.where(variances > rounding * means**2, variances, 0.0)
+
+    def _below_noise(self, strength: float, fit: LossFit) -> float:
+        """Lower a strength until it moves no coefficient by over a tenth of its standard error.
+
+        With little noise, or with columns in very different units, the best strength lies far below the greatest.
+        """
+        count, l1 = effective_count(self.rows), self.rest.l1[: self.rows.width]
+        spreads = np.sqrt(self._variances()) / (np.where(l1 > 0, l1, np.inf) if l1.any() else 1.0)
+        if 2 * self.rows.width > count or not spreads.any():  # a weak penalty could interpolate
+            return strength
+        for _ in range(6):
+            fit = self.at(strength, fit)
+            noise = 1.0 if isinstance(fit.loss, PiecewiseLinear) else min(fit.scale, getattr(fit.loss, "delta", np.inf))
+            enough = 0.1 * noise * spreads[spreads > 0].min() / np.sqrt(count)
+            if fit.solution.status != "optimal" or fit.scale == 0 or enough > strength / 2:
+                break
+            strength = enough
+        return strength
 
     def _saturating(self, guess: float, null: LossFit) -> float:
         """Find, within 5%, the strength above which the fit stays as it is."""

@@ -86,3 +86,27 @@ def test_splitters_groups_and_dropped_rows():
 def test_errors_name_the_parameter(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         cr.MRegressorCV(**options).fit(*data())
+
+
+@pytest.mark.parametrize("penalty", [cr.Lasso(), cr.Ridge()])
+def test_the_path_reaches_columns_in_small_units(penalty):
+    X, y = data(p=3)
+    units = np.array([1e-6, 1, 1e6])
+    model = cr.MRegressorCV(penalty=penalty, strengths=20, cv=3).fit(X * units, y)
+    assert_allclose(model.coef_ * units, [3, -2, 2], atol=0.4)
+
+
+@pytest.mark.parametrize("noise", [1e-5, 0.0])
+def test_the_path_reaches_below_slight_noise(noise):
+    x = np.arange(30.0)
+    y = 3 + 2 * x + noise * np.sin(x * x) + 40 * (x % 10 == 3)
+    model = cr.MRegressorCV(strengths=12, cv=3).fit(x[:, None], y)
+    assert_allclose([model.intercept_, *model.coef_], [3, 2], atol=1e-4)
+
+
+def test_weights_and_repeated_rows_get_the_same_folds():
+    X, y = data()
+    weights = np.random.default_rng(0).integers(0, 4, len(y))
+    weighted = cr.MRegressorCV(strengths=6, cv=3).fit(X, y, weights)
+    repeated = cr.MRegressorCV(strengths=6, cv=3).fit(X.repeat(weights, axis=0), y.repeat(weights))
+    assert_allclose(weighted.cv_losses_, repeated.cv_losses_, rtol=1e-6)
