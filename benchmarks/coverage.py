@@ -1,6 +1,6 @@
 """How often the summary's 95% intervals hold the truth, in seeded simulations.
 
-Each data set has three standard normal columns and an intercept. A cell of the output gives the least and the greatest
+Each data set has three columns and an intercept. A cell of the output gives the least and the greatest
 coverage of the four coefficients, in percent.
 """
 
@@ -19,6 +19,9 @@ MODELS = {
     "Huber": cr.MRegressor(cr.Huber()),
     "l1": cr.MRegressor(cr.L1()),
     "MM": cr.MMRegressor(),
+    "S": cr.SRegressor(),
+    "CM": cr.CMRegressor(),
+    "tau": cr.TauRegressor(),
 }
 
 
@@ -29,6 +32,12 @@ def even(rng, n):
 def uneven(rng, n):
     X = rng.standard_normal((n, 3))
     return X, np.abs(X[:, 0]) * rng.standard_t(3, n), {}
+
+
+def growing(rng, n):
+    """Uniform columns, and normal noise in proportion to the first, so that the intercept lies where it vanishes."""
+    X = rng.uniform(0, 1, (n, 3))
+    return X, X[:, 0] * rng.standard_normal(n), {}
 
 
 def clustered(rng, n):
@@ -46,7 +55,7 @@ def serial(rng, n):
 
 
 CASES = [(even, 50), (even, 200), (even, 1000), (uneven, 50), (uneven, 200), (uneven, 1000)]
-CASES += [(clustered, 200), (clustered, 1000), (serial, 200)]
+CASES += [(growing, 200), (clustered, 200), (clustered, 1000), (serial, 200)]
 
 
 def coverage(model, noise, n, runs, **options):
@@ -65,10 +74,14 @@ def main():
     parser.add_argument("--quick", action="store_true", help="three runs a cell, to check that the script works")
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--models", nargs="+", choices=list(MODELS), default=["RSBN", "Huber", "l1"])
+    parser.add_argument("--rows", nargs="+", type=int, default=[50, 200, 1000], help="run only these sizes")
+    parser.add_argument("--resamples", type=int, help="use the bootstrap, with so many resamples")
     arguments = parser.parse_args()
     runs, rows = 3 if arguments.quick else arguments.runs, {}
-    for noise, n in tqdm(CASES, disable=None):
-        shares = {name: 100 * coverage(MODELS[name], noise, n, runs) for name in arguments.models}
+    options = {"cov": "bootstrap", "resamples": arguments.resamples} if arguments.resamples else {}
+    cases = [(noise, n) for noise, n in CASES if n in arguments.rows and not (options and noise is serial)]
+    for noise, n in tqdm(cases, disable=None):
+        shares = {name: 100 * coverage(MODELS[name], noise, n, runs, **options) for name in arguments.models}
         rows[noise.__name__, n] = {name: f"{share.min():.1f} to {share.max():.1f}" for name, share in shares.items()}
     print(f"{runs} runs a cell; a share of 95 has the standard error {100 * np.sqrt(0.95 * 0.05 / runs):.1f}")
     print(pd.DataFrame(rows).T.to_string())

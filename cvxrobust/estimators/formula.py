@@ -88,6 +88,30 @@ class Encoding:
             response = self.response if found else None
             return _evaluate(frame, self.predictors, response, drop=self.drops_rows and with_response)[0]
 
+    def measurements(self, frame: pd.DataFrame, X: Array) -> Array:
+        """Return a column for each numeric variable, given the kept rows of the ``frame`` and their columns ``X``.
+
+        A variable that makes one column, as in ``np.log(x)``, is taken in that form. Any other is taken as it came:
+        its splines, powers and products lie on a curve, off which ordinary rows would seem far out.
+        """
+        found: dict[str, list[int | None]] = {}
+        for term, columns in self.predictors.term_indices.items():
+            numeric = [Term([factor]) for factor in term.factors if factor not in self.predictors.factor_contrasts]
+            variables = _variables(numeric, frame)
+            alone = len(columns) == len(term.factors) == len(variables) == 1
+            for name in sorted(variables):
+                found.setdefault(name, []).append(columns[0] - self.intercept if alone else None)
+        chosen = []
+        for name, places in found.items():
+            raw = (
+                frame[name].to_numpy(dtype=float, na_value=np.nan) if is_numeric(frame[[name]]) else np.array([np.nan])
+            )
+            if (len(places) > 1 or places[0] is None) and np.isfinite(raw).all():
+                chosen.append(raw)
+            else:
+                chosen += [X[:, place] for place in places if place is not None]
+        return np.column_stack(chosen) if chosen else np.zeros((len(X), 1))
+
     @property
     def intercept(self) -> bool:
         """Whether the formula has an intercept, which is then formulaic's first column."""

@@ -1,24 +1,24 @@
 """What every fitted estimator can say about its own uncertainty."""
 
 import copy
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from cvxrobust.estimators.data import Data
 from cvxrobust.estimators.formula import as_frame
+from cvxrobust.estimators.groups import group_numbers
 from cvxrobust.inference import EstimatingEquation, Summary
 from cvxrobust.inference.bootstrap import Resampling
 from cvxrobust.inference.errors import Request, checked_method
 from cvxrobust.inference.fit import Fitted
-from cvxrobust.inference.report import summarize
+from cvxrobust.inference.report import Places, summarize
 from cvxrobust.inference.summary import Model
-from cvxrobust.losses import Array
 from cvxrobust.losses.base import check_between
+from cvxrobust.solvers.rows import Rows
 
 
 class Reporting:
@@ -72,10 +72,10 @@ class Reporting:
         if not data.rows.is_local and method not in ("sandwich", "classical"):
             raise ValueError(f"cov={method!r} needs the rows in memory. For distributed data use cov='sandwich'.")
         resampling = Resampling(self._refit, int(resamples), np.random.default_rng(random_state), progress)
-        request = Request(method, None if groups is None else _clusters(groups, X, data), lags, resampling)
+        request = Request(method, None if groups is None else group_numbers(groups, X, data), lags, resampling)
         self._check_fitted_to(data)
         fit = Fitted.of(data.rows, self._x.copy(), self._estimating_equation())
-        summary = summarize(fit, self._rest(), self._model(data), data.labels, request, float(level))
+        summary = summarize(fit, self._rest(), self._model(data), _places(X, data), request, float(level))
         if self.n_dropped_:
             summary.notes.append(f"Rows that the formula dropped for their missing values: {self.n_dropped_:,}.")
         if self.status_ != "optimal":
@@ -94,25 +94,14 @@ class Reporting:
         return Model(title, data.design.names, data.design.terms, aliased, design)
 
 
+def _places(X: Any, data: Data) -> Places:
+    rows, encoding = data.rows, data.design.encoding
+    if encoding is not None and isinstance(rows, Rows) and (frame := as_frame(X)) is not None:
+        rows = replace(rows, X=encoding.measurements(frame if data.kept is None else frame[data.kept], rows.X))
+    return Places(data.labels, rows)
+
+
 def _short(loss: Any) -> str:
     constants = {field.name: getattr(loss, field.name) for field in fields(loss)}
     shown = (f"{name}={value:.4g}" for name, value in constants.items() if isinstance(value, Real))
     return f"{type(loss).__name__}({', '.join(shown)})"
-
-
-def _clusters(groups: Any, X: Any, data: Data) -> Array:
-    """Return a number from zero for the cluster of each of the data's rows."""
-    if isinstance(groups, str):
-        frame = as_frame(X)
-        if frame is None or groups not in frame.columns:
-            raise ValueError(f"groups={groups!r} is not a column of X. Name one, or give a label for each row.")
-        groups = frame[groups]
-    labels = np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
-    count = data.rows.count if data.kept is None else len(data.kept)
-    if labels.shape not in {(count,), (count, 1)}:
-        raise ValueError(f"groups must hold one label for each of the {count} rows of X; got shape {labels.shape}.")
-    rows = np.arange(count) if data.kept is None else np.flatnonzero(data.kept)
-    numbers = pd.factorize(labels.ravel()[rows])[0]
-    if numbers.min() < 0:
-        raise ValueError(f"groups has a missing label, first in row {rows[np.argmin(numbers)]}.")
-    return numbers

@@ -1,6 +1,6 @@
 """The covariance of the coefficients when the rows are independent. Everything here is a sum over blocks of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from cvxrobust.inference.equation import ScaleEquation, Unavailable
 from cvxrobust.inference.fit import Fitted
 from cvxrobust.inference.frame import FULL_LEVERAGE, Frame, inverse_root, signed_gram
 from cvxrobust.inference.scores import FEWEST_NEAR_KINK, Scores, density_df
+from cvxrobust.inference.signs import SignTest
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, gram
 from cvxrobust.solvers.rows import Rows
@@ -36,6 +37,8 @@ class Covariance:
         If it is a sum over few independent blocks, about their number less one. This limits a joint test.
     objection : str, optional
         Why it supports no test or interval.
+    signs : SignTest, optional
+        For a quantile, a better source of single coefficients' intervals and p-values.
     """
 
     root: Array
@@ -45,6 +48,7 @@ class Covariance:
     unknown: Array
     blocks: float = np.inf
     objection: str | None = None
+    signs: SignTest | None = None
 
     @classmethod
     def of(cls, root: Array, df: float | Array, method: str, rank: float, blocks: float = np.inf) -> "Covariance":
@@ -127,7 +131,8 @@ def sandwich(fit: Fitted, frame: Frame) -> Covariance:
     # An error that rests on m rows, as a rare level's does, has about m degrees of freedom. HC3 makes up for that
     # once there are a dozen, so the limit of m**2 / 3 is made to fade as m grows.
     df = np.minimum(df, np.maximum(1 / (3 * concentration**2 + 1e-100), 2))
-    return Covariance.of(root, df, "sandwich", frame.rank)
+    signs = SignTest.of(fit, frame, scores, *_influence(frame, scores, bread)) if scores.is_quantile else None
+    return replace(Covariance.of(root, df, "sandwich", frame.rank), signs=signs)
 
 
 def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Array:
@@ -137,12 +142,17 @@ def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Arra
     """
     df = np.full(len(fit.x), scores.df)
     if scores.equation.kinks:
-        moves = np.flatnonzero(frame.lengths)
-        influence = frame.free @ np.linalg.solve(bread / scores.slope, frame.directions[:, moves])
+        moves, influence = _influence(frame, scores, bread)
         total, squares = fit.rows.reduce(partial(_density_shares, scores, frame, influence))
         near = np.divide(total**2, squares, out=np.zeros(len(moves)), where=squares > 0)
         df[moves] = density_df(fit.weighting.count - frame.rank, np.maximum(near, FEWEST_NEAR_KINK))
     return df
+
+
+def _influence(frame: Frame, scores: Scores, bread: Array) -> tuple[Array, Array]:
+    """Return the coefficients that can move, and for each the combination of ``Z`` whose scores move it."""
+    moves = np.flatnonzero(frame.lengths)
+    return moves, frame.free @ np.linalg.solve(bread / scores.slope, frame.directions[:, moves])
 
 
 def _density_shares(scores: Scores, frame: Frame, influence: Array, rows: Rows) -> tuple[Array, Array]:

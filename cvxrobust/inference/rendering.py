@@ -14,19 +14,20 @@ if TYPE_CHECKING:
 
 WIDTH = 88
 MOST_LABELS = 40
+MOST_ZEROS = 10
 
 
 def as_text(title: str, summary: "Summary") -> str:
     """Return the summary for a terminal."""
     paragraphs = (textwrap.fill(text, WIDTH, subsequent_indent="  ") for text in _footer(summary))
-    return "\n".join([title, *_header(summary), "", _cells(summary.table).to_string(), "", *paragraphs]).rstrip()
+    return "\n".join([title, *_header(summary), "", _cells(_shown(summary)).to_string(), "", *paragraphs]).rstrip()
 
 
 def as_html(title: str, summary: "Summary") -> str:
     """Return the summary for a notebook. The classes keep MathJax from reading a name with ``$`` as mathematics."""
     header = "<br>".join([f"<strong>{html.escape(title)}</strong>", *map(html.escape, _header(summary))])
     with pd.option_context("display.max_colwidth", None):
-        table = _cells(summary.table).to_html(border=0)
+        table = _cells(_shown(summary)).to_html(border=0)
     footer = "".join(f"<p>{html.escape(text)}</p>\n" for text in _footer(summary))
     return f'<div class="tex2jax_ignore mathjax_ignore">\n<p>{header}</p>\n{table}\n{footer}</div>'
 
@@ -43,10 +44,20 @@ def _header(summary: "Summary") -> list[str]:
         if np.isfinite(value):
             facts.append(f"{name}: {value:z.4f}")
     errors = f"Errors: {summary.method}"
-    if len(df := summary.df[summary.table["p_value"].notna().to_numpy()]):
+    sources = ["a sign test"] if summary.sign_tested else []
+    if len(df := summary.df[summary.table["p_value"].notna().to_numpy()].drop(summary.sign_tested)):
         span = " to ".join(f"{value:,.0f}" for value in np.unique(np.round([df.min(), df.max()])))
-        errors += f"; {100 * summary.level:g}% intervals from t with {span} degrees of freedom"
+        sources.append(f"t with {span} degrees of freedom")
+    if sources:
+        errors += f"; {100 * summary.level:g}% intervals from {', or from '.join(sources)}"
     return ["   ".join(facts), errors]
+
+
+def _shown(summary: "Summary") -> pd.DataFrame:
+    """Return the table, without the rows that say only "0" if there are many, as after a lasso."""
+    table = summary.table
+    blank = (table["estimate"] == 0) & table["std_error"].isna()
+    return table[~blank] if MOST_ZEROS < blank.sum() < len(table) else table
 
 
 def _cells(table: pd.DataFrame) -> pd.DataFrame:
@@ -63,7 +74,8 @@ def _cells(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _footer(summary: "Summary") -> list[str]:
-    lines = []
+    hidden = len(summary.table) - len(_shown(summary))
+    lines = [f"Not shown: {hidden:,} coefficients that are 0."] if hidden else []
     for kind, labels in (
         (f"Outliers (residual beyond {OUTLIER_CUTOFF:g} scales)", summary.outliers),
         ("Leverage points (far out in X)", summary.leverage_points),

@@ -98,6 +98,8 @@ class Summary:
         statistics, reach = x / np.where(tested > 0, tested, np.nan), special.stdtrit(df, (1 + self.level) / 2) * tested
         p_values = 2 * special.stdtr(df, -np.abs(statistics))
         values = np.column_stack([x, errors, statistics, p_values, x - reach, x + reach])
+        for column, results in self._sign_tests.items():
+            values[column, 3:] = results
         columns = ["estimate", "std_error", "statistic", "p_value", "lower", "upper"]
         return pd.DataFrame(values[self._model.order], self._names, columns)
 
@@ -114,8 +116,13 @@ class Summary:
 
     @property
     def df(self) -> pd.Series:
-        """The degrees of freedom of the t distribution behind each p-value and interval."""
+        """The degrees of freedom of each standard error."""
         return pd.Series(self._covariance.df[self._model.order], self._names)
+
+    @property
+    def sign_tested(self) -> list[str]:
+        """The coefficients whose p-value and interval come from a sign test, and not from their standard error."""
+        return [name for name, j in zip(self._names, self._model.order, strict=True) if j in self._sign_tests]
 
     @property
     def outliers(self) -> list[Any] | None:
@@ -176,6 +183,10 @@ class Summary:
 
     def _repr_html_(self) -> str:
         return as_html(self._model.title, self)
+
+    @cached_property
+    def _sign_tests(self) -> dict[int, tuple[float, float, float]]:
+        return {} if self._covariance.signs is None else self._covariance.signs.results(self._x, self.level)
 
     @property
     def _names(self) -> list[str]:

@@ -119,7 +119,7 @@ def test_rows_elsewhere_need_only_sums_and_samples(model, monkeypatch):
     assert_allclose(summary.table, local.table, rtol=1e-8)
     assert summary.outliers is None
     assert "not named" in str(summary)
-    assert len(rows.replies) <= 9
+    assert len(rows.replies) <= 9 + bool(summary.sign_tested)  # that test takes a pass of its own
     assert max(rows.replies) < 8 * len(y) / 2
     with pytest.raises(ValueError, match="in memory"):
         model.summary(X, y, cov="hac")

@@ -8,16 +8,65 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import cvxrobust as cr
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "coverage.py"))
 
 
-@pytest.mark.parametrize(("name", "noise"), [("RSBN", "uneven"), ("Huber", "clustered"), ("l1", "even")])
+@pytest.mark.parametrize(("name", "noise"), [("RSBN", "uneven"), ("Huber", "clustered"), ("l1", "uneven")])
 def test_intervals_cover(name, noise):
     shares = SIMULATION["coverage"](SIMULATION["MODELS"][name], SIMULATION[noise], 200, 250)
     assert 0.92 <= shares.mean() <= 0.98
+
+
+def test_a_quantile_interval_without_columns_is_that_of_the_order_statistics():
+    frame = pd.DataFrame({"y": np.random.default_rng(0).exponential(size=2001)})
+    summary = cr.MRegressor(cr.Quantile(0.8), formula="y ~ 1").fit(frame).summary(frame)
+    known = stats.quantile_test(frame["y"], p=0.8).confidence_interval()
+    ranks = [np.searchsorted(np.sort(frame["y"]), limits) for limits in (summary.table.iloc[0, 4:], list(known))]
+    assert_allclose(*ranks, atol=2)
+    assert "from a sign test" in str(summary)
+
+
+@pytest.mark.parametrize("loss", [cr.L1(), cr.Quantile(0.3)])
+def test_a_sign_test_rejects_zero_just_where_its_interval_excludes_it(base, loss):
+    X, y = base
+    model = cr.MRegressor(loss).fit(X, y := y - X @ [1.8, -0.8, 0.4])
+    for name, p_value in model.summary(X, y).table["p_value"].iloc[1:].items():
+        for factor in (0.999, 1.001):
+            row = model.summary(X, y, level=1 - factor * p_value).table.loc[name]
+            assert (row["lower"] < 0 < row["upper"]) == (factor < 1)
+
+
+def test_a_rare_level_has_too_few_signs_to_test(base):
+    X, y = np.column_stack([base[0], np.arange(200) < 5]), base[1]
+    summary = cr.MRegressor(cr.L1()).fit(X, y).summary(X, y)
+    assert summary.sign_tested == ["Intercept", "x0", "x1", "x2"]
+    assert summary.table.notna().all(axis=None)
+
+
+@pytest.mark.parametrize("terms", ["bs(x, df=6)", "x + I(x**2) + I(x**3)", "x * g", "np.log(size) + C(k)"])
+def test_a_formula_does_not_make_leverage_points(terms):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"x": rng.uniform(-1, 1, 300), "g": rng.choice(["a", "b", "b"], 300), "k": [0, 1, 2, 99, 1] * 60}
+    )
+    frame.loc[7, "x"] = 9.0
+    frame = frame.assign(size=np.exp(3 * frame["x"]), y=rng.normal(size=300))
+    assert cr.MRegressor(formula=f"y ~ {terms}").fit(frame).summary(frame).leverage_points == [7]
+
+
+def test_a_lassos_many_zeros_are_counted_and_not_printed():
+    X = np.random.default_rng(0).normal(size=(100, 30))
+    y = 5 * X[:, 3] + np.sin(np.arange(100))
+    summary = cr.MRegressor(penalty=cr.Lasso(0.5)).fit(X, y).summary(X, y)
+    assert len(summary.table) == 31
+    for shown in (str(summary), summary._repr_html_()):
+        assert "29 coefficients that are 0" in shown
+        assert "x3" in shown
+        assert "x4" not in shown
 
 
 def test_prediction_intervals_cover_skewed_noise():

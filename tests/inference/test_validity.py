@@ -30,7 +30,7 @@ def test_an_equality_is_a_substitution(base, loss, options):
     constrained = summary(X, y, options, loss=loss, constraints=lambda b: [cp.sum(b) == 1, 2 * cp.sum(b) == 2])
     reduced = summary(X[:, :2] - X[:, 2:], y - X[:, 2], options, loss=loss)
     assert_allclose(constrained.table[:3], reduced.table, rtol=1e-4)
-    assert_allclose(constrained.covariance.iloc[3, 3], reduced.covariance.iloc[1:, 1:].sum(axis=None), rtol=1e-4)
+    assert_allclose(constrained.covariance.iloc[3, 3], reduced.covariance.iloc[1:, 1:].to_numpy().sum(), rtol=1e-4)
     with pytest.raises(ValueError, match="settle"):
         constrained.wald_test("x0 + x1 + x2 = 1")
 
