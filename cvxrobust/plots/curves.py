@@ -19,6 +19,7 @@ def loss_curves(
     kind: Literal["rho", "psi"] = "rho",
     *,
     limit: float | None = None,
+    rescale: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw losses, or their derivatives, against the residual.
@@ -31,6 +32,8 @@ def loss_curves(
         The loss, or its derivative.
     limit : float, optional
         The largest residual. By default it is 2.5 times the largest delta.
+    rescale : bool, default False
+        Whether to scale each curve to a greatest height of 1, which compares the shapes of losses in different units.
     ax : matplotlib Axes, optional
         Where to draw. By default, a new figure.
 
@@ -53,6 +56,8 @@ def loss_curves(
     ax.axhline(0, **GUIDE)
     for label, loss, style in zip(losses, drawn, cycle(["-", "--", "-.", ":"]), strict=False):
         values = getattr(loss, kind)(r)
+        if rescale:
+            values = values / (np.abs(values).max() or 1.0)
         if kind == "psi" and isinstance(loss, PiecewiseLinear):
             values[1:][np.diff(values) != 0] = np.nan  # leave a jump open
         ax.plot(r, values, linestyle=style, label=plain(label))

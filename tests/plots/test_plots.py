@@ -109,3 +109,8 @@ def test_bad_input_is_named_and_draws_nothing(model):
         with pytest.raises(error, match=message):
             call()
     assert not plt.get_fignums()
+
+
+def test_losses_in_different_units_can_be_rescaled():
+    ax = cr.plots.loss_curves([cr.RSBN(0.005), cr.Huber(0.005)], "psi", rescale=True)
+    assert [line.get_ydata().max() for line in ax.lines[1:]] == [1, 1]
