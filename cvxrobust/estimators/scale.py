@@ -17,7 +17,7 @@ from cvxrobust.estimators.residual_scale import (
 from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss
 from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.conditioning import well_conditioned
-from cvxrobust.solvers.measures import typical_residual
+from cvxrobust.solvers.measures import data_size, typical_residual
 from cvxrobust.solvers.minimize import minimize, verdict
 from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
@@ -90,7 +90,11 @@ class _Fitter:
 
     def at_scale(self, scale: float, x: Array | None) -> LossFit:
         """Fit at a given scale. As that tends to zero, the loss tends to a vanishing multiple of l1."""
-        return self.fit(with_scale(self.loss, scale) if scale > 0 else L1(), x, scale)
+        if scale > 0:
+            return self.fit(with_scale(self.loss, scale), x, scale)
+        # Beside a penalty the multiple matters, and it must have the response's units.
+        multiple = 1e-4 * (self.rows.response_spread or data_size(self.rows, np.zeros(self.rows.width)) or 1.0)
+        return replace(self, weight=self.weight * multiple).fit(L1(), x, 0.0)
 
     def jointly(self, x: Array | None, scale: float | None) -> LossFit:
         """Move the scale with every Newton step; should that not settle, solve for it between whole fits."""
