@@ -304,6 +304,21 @@ def test_data_that_changes_between_passes_is_refused():
         cr.MRegressor().fit(frame[NAMES], frame["y"])
 
 
+def test_rows_that_change_order_matter_only_to_a_kinked_loss():
+    rng = np.random.default_rng(0)
+    table = chunked(np.column_stack([X, y]), 4_000).map_blocks(lambda block: rng.permutation(block), meta=X[:0])
+    assert_same_fit(cr.MRegressor().fit(table[:, :-1], table[:, -1]), cr.MRegressor().fit(X, y))
+    with pytest.raises(ValueError, match="changed order"):
+        cr.MRegressor(cr.L1()).fit(table[:, :-1], table[:, -1])
+
+
+@pytest.mark.parametrize("model", [cr.MRegressor(cr.L1()), cr.MMRegressor()], ids=["l1", "mm"])
+def test_sparse_rows_that_outnumber_the_sample(model):
+    rows, response = regression(45_000)
+    found = clone(model).fit(chunked(rows, 20_000).map_blocks(sparse.csr_array), response)
+    assert_same_fit(found, clone(model).fit(rows, response))
+
+
 def test_what_cannot_work_is_refused_before_any_pass():
     rows, frame, fitted = chunked(X), dd.from_pandas(TABLE, npartitions=2), cr.MRegressor().fit(X, y)
     refusals = [

@@ -9,10 +9,10 @@ import numpy as np
 
 from cvxrobust.estimators.data import Design, check_lengths, check_rows, check_some_weight, read_block
 from cvxrobust.estimators.distributed.chunks import Chunked, measured, merged
-from cvxrobust.estimators.distributed.survey import Survey, merge_surveys, survey_chunk
+from cvxrobust.estimators.distributed.survey import Survey, merge_surveys, order_mark, survey_chunk
 from cvxrobust.losses import Array
-from cvxrobust.solvers.minimize import MAX_SAMPLE_ENTRIES, REMOTE_SAMPLE_ROWS
-from cvxrobust.solvers.rows import PROBE_ROWS, Rows, RowSource, add
+from cvxrobust.solvers.rows import PROBE_ROWS, Rows, RowSource, add, join, scattered
+from cvxrobust.solvers.starts import MAX_SAMPLE_ENTRIES, REMOTE_SAMPLE_ROWS
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class DaskRows(RowSource):
         draw = self._survey.draw
         assert draw is not None
         if draw.rows.count < min(size, self.weighted_count):
-            return super().sample(size)
+            return super().take(scattered(self.count, size)).sample(size)
         return draw.standing_for(self.weighted_count).sample(size)
 
     def take(self, numbers: Array) -> Rows:
@@ -76,7 +76,13 @@ class DaskRows(RowSource):
                 f"An exact fit needs {len(numbers):,} of the {self.count:,} distributed rows in memory, since so many "
                 "lie near a kink of the loss. Use a smooth loss, such as Huber() or RSBN(), or a larger delta."
             )
-        return super().take(numbers)
+        blocks, order = self.reduce(lambda block: ([block.take(block.positions(numbers))], order_mark(block)))
+        if order != self._survey.order:
+            raise ValueError(
+                "The rows changed order between two passes, as they can after a shuffle or a merge, and a loss with "
+                "kinks must find them by position. Persist the data, or write it to disk."
+            )
+        return join(blocks)
 
     def reduce(self, function: Callable[[Rows], T], merge: Callable[[T, T], T] = add) -> T:
         inputs, survey = self._surveyed
@@ -153,7 +159,7 @@ def _visit(
     read: Callable[..., Rows],
     function: Callable[[Rows], T],
     merge: Callable[[T, T], T],
-    errors: dict[str, Any],
+    errors: Any,
     first: int,
     length: int,
     *chunks: Any,

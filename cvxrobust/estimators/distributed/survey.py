@@ -1,5 +1,6 @@
 """The first pass over chunks, which counts them, checks them and draws a sample, all at once."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import dense
 from cvxrobust.solvers.rows import Rows, join
 
 
@@ -41,6 +43,8 @@ class Survey(NamedTuple):
         The first chunk that failed its check, if any did.
     draw : Draw, optional
         Of the rows that have weight.
+    order : int
+        The sum of `order_mark` over the blocks.
     """
 
     lengths: Array
@@ -48,6 +52,13 @@ class Survey(NamedTuple):
     total_weight: float = 0.0
     weighted_count: int = 0
     draw: Draw | None = None
+    order: int = 0
+
+
+def order_mark(block: Rows) -> int:
+    """Return a number that changes with the order of the rows, and hardly ever with their rounding."""
+    values = np.column_stack([block.y, dense(block.X[:, [0, -1]])])
+    return zlib.crc32((values[1:] > values[:-1]).tobytes())
 
 
 def survey_chunk(checked: Callable[..., Rows], size: int, number: int, *chunks: Any) -> Survey:
@@ -63,7 +74,8 @@ def survey_chunk(checked: Callable[..., Rows], size: int, number: int, *chunks: 
     count = int(np.count_nonzero(weights))
     keys = np.random.default_rng(number).random(rows.count)
     keys = np.where(weights > 0, keys / np.maximum(weights, 1e-300), np.inf)
-    return Survey(lengths, [], float(weights.sum()), count, Draw(rows, keys).lowest(min(size, count)))
+    draw = Draw(rows, keys).lowest(min(size, count))
+    return Survey(lengths, [], float(weights.sum()), count, draw, rows.reduce(order_mark))
 
 
 def merge_surveys(size: int, first: Survey, second: Survey) -> Survey:
@@ -78,4 +90,5 @@ def merge_surveys(size: int, first: Survey, second: Survey) -> Survey:
         first.total_weight + second.total_weight,
         first.weighted_count + second.weighted_count,
         draw,
+        first.order + second.order,
     )
