@@ -18,7 +18,7 @@ from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss
 from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.measures import data_size, typical_residual
-from cvxrobust.solvers.minimize import minimize, verdict
+from cvxrobust.solvers.minimize import DOUBTFUL, minimize
 from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource, Term
@@ -105,10 +105,10 @@ class _Fitter:
             terms, rest, x = basis.terms, basis.rest, basis.forward(x)
         plan = Plan(self.max_iter, EXACT, WARM_DAMPING if warm else 1.0)
         solution, scale = descend_jointly(terms[0], rest, x, scale, self.rule, plan)
-        solution = verdict(solution if basis is None else basis.back(solution))
+        solution = solution if basis is None else basis.back(solution)
         loss = with_scale(self.loss, scale)
         fit = LossFit(solution, scale, loss, self.weight * normaliser(loss))
-        if solution.status in ("optimal", "infeasible") or solution.iterations >= self.max_iter:
+        if solution.optimality <= DOUBTFUL or solution.status == "infeasible" or solution.iterations >= self.max_iter:
             return fit
         return self._by_root_finding(fit)
 

@@ -18,6 +18,7 @@ from cvxrobust.solvers.splits import keeps_all
 from cvxrobust.solvers.starts import first_guess, thinned
 from cvxrobust.solvers.working_set import descend_sparsely
 
+DOUBTFUL = 1e-7
 _UNIT_GAUGE = Gauge(1.0, 0.0, 1.0, [], [])
 
 
@@ -34,16 +35,21 @@ def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_i
     terms = [term for term in terms if term.factor > 0 and term.rows.total_weight > 0]
     x = None if start is None else np.concatenate([start, np.zeros(rest.size - len(start))])
     if not terms:
-        return verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=_UNIT_GAUGE)))
+        return _verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=_UNIT_GAUGE)))
     solution = _in_good_basis(terms, rest, x, max_iter)
-    if solution.status == "unbounded" or (solution.status == "user_limit" and solution.iterations < max_iter):
-        # Whether the constraints can be met does not depend on the losses, whose outliers can obscure it.
-        zero = np.zeros(rest.size)
-        if descend([], replace(rest, linear=zero), zero, Plan(1, sizes=_UNIT_GAUGE)).status == "infeasible":
-            return replace(solution, status="infeasible")
-        if not rest.linear.any() or solution.status == "user_limit":
-            return replace(solution, status="optimal_inaccurate", optimality=np.inf)
-    return verdict(solution)
+    failed = solution.status == "user_limit" and solution.iterations < max_iter
+    doubtful = solution.status == "unbounded" or (solution.status == "optimal" and solution.optimality > DOUBTFUL)
+    if (failed or doubtful) and _is_infeasible(rest):
+        return replace(solution, status="infeasible")
+    if failed or (solution.status == "unbounded" and not rest.linear.any()):
+        return replace(solution, status="optimal_inaccurate", optimality=np.inf)
+    return _verdict(solution)
+
+
+def _is_infeasible(rest: Rest) -> bool:
+    """Judge the constraints alone. Whether they can be met does not depend on the losses, which can obscure it."""
+    bare = replace(Rest.empty(rest.size), lower=rest.lower, upper=rest.upper, hinges=rest.hinges, cones=rest.cones)
+    return descend([], bare, np.zeros(rest.size), Plan(1, sizes=_UNIT_GAUGE)).status == "infeasible"
 
 
 def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, max_iter: int) -> Solution:
@@ -56,7 +62,7 @@ def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, max_iter: int
     return replace(solution, rounding=gauge(terms, solution.x).rounding)
 
 
-def verdict(solution: Solution) -> Solution:
+def _verdict(solution: Solution) -> Solution:
     """Return the solution, no longer called optimal if it fails the check."""
     failed = solution.status == "optimal" and not solution.optimality <= OPTIMALITY_LIMIT
     return replace(solution, status="optimal_inaccurate") if failed else solution

@@ -189,16 +189,18 @@ def _row_sizes(columns: Array, hinges: Hinges, cones: Cones | None) -> tuple[Arr
 
 
 def _inherited(columns: Array, gradient: Array, rest: Rest, hinges: Hinges, x: Array, unit: float) -> Array:
-    """Size the unknowns that have no curvature by the rows that tie them to others."""
-    matrices = [hinges.matrix] if rest.cones is None else [hinges.matrix, rest.cones.matrix]
-    for _ in range(6):
+    """Size the unknowns that have no curvature by the rows that tie them to others, or else by the rows' offsets."""
+    parts: list[Hinges | Cones] = [hinges] if rest.cones is None else [hinges, rest.cones]
+    for round_number in range(8):
         pull = np.zeros(len(columns))
-        for matrix, sizes in zip(matrices, _row_sizes(columns, hinges, rest.cones), strict=False):
-            pull += squared_norms(scaled(matrix, 1 / np.where(sizes > 0, sizes, np.inf)), axis=0)
+        for part, sizes in zip(parts, _row_sizes(columns, hinges, rest.cones), strict=False):
+            if round_number == 4:
+                sizes = part.largest(np.abs(part.offset)) if isinstance(part, Cones) else np.abs(part.offset)
+            pull += squared_norms(scaled(part.matrix, 1 / np.where(sizes > 0, sizes, np.inf)), axis=0)
         found = (columns == 0) & (pull > 0)
         columns[found] = pull[found] ** -0.5
-        if columns.all() or not found.any():
-            break
+        if columns.all():
+            return columns
     price = np.abs(gradient) + rest.l1
     fallback = np.where(x != 0, np.abs(x), np.divide(unit, price, out=np.ones(len(x)), where=price > 0))
     return np.where(columns > 0, columns, fallback)
