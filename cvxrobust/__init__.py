@@ -7,8 +7,8 @@ import cvxpy as _cp
 
 from cvxrobust.atoms import deadzone, huber, l1, quantile, rsbn
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Quantile, Squared, alpha_from_lambda1, lambda1_from_alpha
-from cvxrobust.solvers.checks import NotConvexError
 from cvxrobust.solvers.compare import Comparison, compare
+from cvxrobust.solvers.reading.checks import NotConvexError
 from cvxrobust.solvers.result import Result, UnsuitableBackend, VerificationError
 from cvxrobust.solvers.solve import solve
 from cvxrobust.solvers.solve import solve_for_value as _solve_for_value

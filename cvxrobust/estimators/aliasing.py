@@ -6,7 +6,8 @@ from scipy.linalg.lapack import dpotrf, dpstrf
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, dense, gram, scaled
-from cvxrobust.solvers.rows import BLOCK_ROWS, Rows, RowSource, mapped
+from cvxrobust.solvers.mapped_rows import mapped
+from cvxrobust.solvers.rows import BLOCK_ROWS, Rows, RowSource
 
 TOLERANCE = 1e-7  # R's, but of a column's spread and not of its size, so that a timestamp is kept
 ROUNDING = 1e-13  # of a column's size

@@ -22,7 +22,7 @@ from cvxrobust.estimators.data import Data, Design, is_dask
 from cvxrobust.estimators.reporting import Reporting
 from cvxrobust.estimators.residuals import Fingerprint, majority_tie
 from cvxrobust.losses import Array
-from cvxrobust.solvers.read_rest import read_rest
+from cvxrobust.solvers.reading.read_rest import read_rest
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource
 
@@ -161,7 +161,7 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
 
     def _estimate(self, data: Data, fitter: Callable[[RowSource, Rest], Fit]) -> None:
         rows, names = data.rows, self.coef_names_
-        fit, self._estimable = self._fit_estimable(rows, fitter)
+        fit, self._estimable = self._fit_estimable(rows, self._rest(), fitter)
         self.coef_, self.intercept_ = fit.x[: len(names)], float(fit.x[-1]) if data.design.intercept else 0.0
         self.scale_, self.status_, self.n_iter_ = float(fit.scale), fit.status, max(int(fit.iterations), 1)
         self.aliased_ = [names[j] for j in sorted(set(range(len(names))).difference(self._estimable.tolist()))]
@@ -169,9 +169,9 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         for message, category in self._cautions(rows):
             warnings.warn(message, category, stacklevel=3)
 
-    def _fit_estimable(self, rows: RowSource, fitter: Callable[[RowSource, Rest], Fit]) -> tuple[Fit, Array]:
+    def _fit_estimable(self, rows: RowSource, rest: Rest, fitter: Callable[[RowSource, Rest], Fit]) -> tuple[Fit, Array]:
         """Return a fit with an entry for each of the rows' columns, and the numbers of those that are not aliased."""
-        rest, chosen = self._rest(), np.arange(rows.width)
+        chosen = np.arange(rows.width)
         if self._is_free(rest):
             chosen = estimable_columns(rows)
         fit = (
@@ -245,15 +245,19 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         variable, penalty, constraints = self._side_conditions()
         return read_rest([variable], penalty, constraints, extra=int(self._layout.intercept))
 
-    def _refit(self, rows: RowSource) -> Array:
+    def _refit(self, rest: Rest, rows: RowSource) -> Array:
         """Return the coefficients, intercept last, for other rows of the fitted design. The model is not changed.
 
         A column that is aliased in these rows, but was not in the fit, gets NaN.
         """
         twin = copy.copy(self)
-        fit, chosen = twin._fit_estimable(rows, twin._fit)
+        fit, chosen = twin._fit_estimable(rows, rest, twin._fit_again)
         fit.x[np.setdiff1d(self._estimable, chosen)] = np.nan
         return fit.x
+
+    def _fit_again(self, rows: RowSource, rest: Rest) -> Fit:
+        """Fit a resample. A search among local minima starts afresh, since its choice is part of the error."""
+        return self._fit(rows, rest)
 
 
 def _reader(X: Any) -> Any:

@@ -42,6 +42,11 @@ class ConvexRegressor(RobustRegressor):
     def _fit(self, rows: RowSource, rest: Rest) -> Fit:
         return self._accept(self._solver()(rows, rest=rest))
 
+    def _fit_again(self, rows: RowSource, rest: Rest) -> Fit:
+        x = np.append(self._x[self._estimable], np.zeros(rest.size - rows.width))
+        start = LossFit(Solution(x, self.status_, 0), self.scale_, self.loss_, np.nan)
+        return self._accept(self._solver()(rows, rest=rest, start=start if len(x) == rest.size else None))
+
     def _accept(self, fit: LossFit) -> Fit:
         self.loss_, solution = fit.loss, fit.solution
         weight = partial(robustness_weights, fit.loss, fit.scale)

@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 from cvxrobust.estimators.formula import Encoding, as_frame, is_numeric
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, dense
-from cvxrobust.solvers.rows import MappedRows, Rows, RowSource
+from cvxrobust.solvers.mapped_rows import MappedRows
+from cvxrobust.solvers.rows import Rows, RowSource
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import numpy as np
 from cvxrobust.estimators.residual_scale import MAD_AT_NORMAL, ScaleRule, Sizes, sizes_of
 from cvxrobust.losses import Array, LinearTailed, Loss, PiecewiseLinear
 from cvxrobust.solvers.measures import NEGLIGIBLE, data_size, typical_residual
-from cvxrobust.solvers.model import Model, Observer
-from cvxrobust.solvers.newton import FAR, WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.descent import FAR, WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.model import Model, Observer
+from cvxrobust.solvers.newton.starts import thinned
+from cvxrobust.solvers.newton.working_set import descend_sparsely
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource, Term
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.starts import thinned
-from cvxrobust.solvers.working_set import descend_sparsely
 
 LINEAR = 0.2  # up to this relative change in the scale, the gradient follows it linearly
 

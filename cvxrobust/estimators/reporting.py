@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -71,11 +72,12 @@ class Reporting:
         data = self._data(X, y, sample_weight)
         if not data.rows.is_local and method not in ("sandwich", "classical"):
             raise ValueError(f"cov={method!r} needs the rows in memory. For distributed data use cov='sandwich'.")
-        resampling = Resampling(self._refit, int(resamples), np.random.default_rng(random_state), progress)
+        rest = self._rest()
+        resampling = Resampling(partial(self._refit, rest), int(resamples), np.random.default_rng(random_state), progress)
         request = Request(method, None if groups is None else group_numbers(groups, X, data), lags, resampling)
         self._check_fitted_to(data)
         fit = Fitted.of(data.rows, self._x.copy(), self._estimating_equation())
-        summary = summarize(fit, self._rest(), self._model(data), _places(X, data), request, float(level))
+        summary = summarize(fit, rest, self._model(data), _places(X, data), request, float(level))
         if self.n_dropped_:
             summary.notes.append(f"Rows that the formula dropped for their missing values: {self.n_dropped_:,}.")
         if self.status_ != "optimal":

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtr
 
+from cvxrobust.inference.fit import weighting_of
 from cvxrobust.losses import Array
 from cvxrobust.solvers.measures import typical_residual
 from cvxrobust.solvers.rows import Rows, RowSource
@@ -36,9 +37,8 @@ def weighted_median(values: Array, weights: Array | None = None) -> float:
 
 
 def effective_count(rows: RowSource) -> float:
-    """Return the number of observations. Integer weights count repeats; other weights are only relative."""
-    fractions = rows.probe.weights is None or rows.reduce(lambda block: np.any(block.weigh(np.ones(block.count)) % 1))
-    return rows.weighted_count if fractions else rows.total_weight
+    """Return the number of observations that the rows stand for."""
+    return weighting_of(rows).count
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss
 from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.measures import data_size, typical_residual
-from cvxrobust.solvers.minimize import DOUBTFUL, minimize
-from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.descent import EXACT, WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.minimize import DOUBTFUL, minimize
+from cvxrobust.solvers.newton.starts import first_guess
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource, Term
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.starts import first_guess
 
 __all__ = ["LossFit", "effective_count", "fit_loss", "weighted_median"]
 

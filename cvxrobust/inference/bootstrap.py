@@ -14,7 +14,8 @@ from cvxrobust.inference.fit import Fitted
 from cvxrobust.inference.frame import Frame
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import gram
-from cvxrobust.solvers.rows import MappedRows, Rows, RowSource
+from cvxrobust.solvers.mapped_rows import MappedRows
+from cvxrobust.solvers.rows import Rows, RowSource
 
 PATIENCE = 100  # resamples in a row that may fail to determine the coefficients
 

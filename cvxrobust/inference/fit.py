@@ -57,7 +57,7 @@ class Fitted:
         """Work out the rest from the rows."""
         probe = rows.probe
         terms = Rows(abs(probe.X), probe.y, intercept=probe.intercept).fitted(np.abs(x))
-        return cls(rows, x, equation, _weighting(rows), ROUNDING * float(np.median(terms)))
+        return cls(rows, x, equation, weighting_of(rows), ROUNDING * float(np.median(terms)))
 
     @cached_property
     def weights(self) -> Array:
@@ -75,7 +75,8 @@ class Fitted:
         return self.rounding + 1e-7 * self.equation.scale
 
 
-def _weighting(rows: RowSource) -> Weighting:
+def weighting_of(rows: RowSource) -> Weighting:
+    """Return what the rows' weights mean: whole numbers count repeats, and other weights are only relative."""
     if rows.probe.weights is None:
         return Weighting(rows.count)
     if rows.reduce(_fractional_weights) == 0:

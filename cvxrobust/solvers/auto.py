@@ -9,7 +9,7 @@ from cvxrobust._cvxpy import nodes
 from cvxrobust._cvxpy.results import ConicRun
 from cvxrobust.solvers.backends import CERTAIN, Answer, Job
 from cvxrobust.solvers.optimality import Yardstick
-from cvxrobust.solvers.read_problem import Folded
+from cvxrobust.solvers.reading.read_problem import Folded
 from cvxrobust.solvers.result import UnsuitableBackend
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from cvxrobust._cvxpy.results import ConicRun
 from cvxrobust.losses import Array
-from cvxrobust.solvers.checks import check_convex
-from cvxrobust.solvers.minimize import minimize
+from cvxrobust.solvers.crosscheck.proximal import proximal
+from cvxrobust.solvers.crosscheck.slsqp import slsqp
+from cvxrobust.solvers.newton.minimize import minimize
 from cvxrobust.solvers.optimality import Yardstick
-from cvxrobust.solvers.proximal import proximal
-from cvxrobust.solvers.read_problem import Folded, minimand
+from cvxrobust.solvers.reading.checks import check_convex
+from cvxrobust.solvers.reading.read_problem import Folded, minimand
 from cvxrobust.solvers.result import UnsuitableBackend
-from cvxrobust.solvers.slsqp import slsqp
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution, Unsuitable
 
 OWN_BACKENDS = ("newton", "proximal", "slsqp")

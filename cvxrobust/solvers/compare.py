@@ -13,7 +13,7 @@ from cvxrobust.losses import Array
 from cvxrobust.solvers.auto import run_auto
 from cvxrobust.solvers.backends import OWN_BACKENDS, Answer, Job, backend_name
 from cvxrobust.solvers.optimality import violation_of
-from cvxrobust.solvers.read_problem import minimand
+from cvxrobust.solvers.reading.read_problem import minimand
 from cvxrobust.solvers.result import UnsuitableBackend
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT
 

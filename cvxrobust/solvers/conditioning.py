@@ -15,8 +15,9 @@ from scipy.sparse.linalg import spsolve
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import DENSE_WIDTH, Matrix, dense, squared_norms, widened
+from cvxrobust.solvers.mapped_rows import mapped
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Rows, Term, mapped
+from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Solution
 
 WEAK = 1e-3  # the share of a column's length that lies outside the others, below which it is replaced

@@ -12,7 +12,7 @@ from cvxrobust._cvxpy.results import assign, flat_value, values_kept
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.measures import gauge, loss_change
-from cvxrobust.solvers.read_problem import Folded
+from cvxrobust.solvers.reading.read_problem import Folded
 
 
 class Yardstick:

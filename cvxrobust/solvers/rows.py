@@ -21,7 +21,6 @@ T = TypeVar("T")
 BLOCK_ENTRIES = 200_000  # a block and its weighted copy stay in the processor's cache
 BLOCK_ROWS = 2_000  # with fewer rows, adding up wide Hessians costs more than forming them
 PROBE_ROWS = 1_000
-COPY_ENTRIES = 5_000_000
 
 
 def add(first: Any, second: Any) -> Any:
@@ -253,56 +252,6 @@ def join(blocks: list[Rows]) -> Rows:
     weights = None if blocks[0].weights is None else np.concatenate([block.weights for block in blocks])
     X, y = stack([block.X for block in blocks]), np.concatenate([block.y for block in blocks])
     return Rows(X, y, weights, blocks[0].intercept)
-
-
-@dataclass(frozen=True, eq=False)
-class MappedRows(RowSource):
-    """Rows that are changed block by block as they are read, so that the whole is never copied."""
-
-    source: RowSource
-    change: Callable[[Rows], Rows]
-
-    @property
-    def count(self) -> int:
-        return self.source.count
-
-    @property
-    def width(self) -> int:
-        return self.probe.width
-
-    @property
-    def is_local(self) -> bool:
-        return self.source.is_local
-
-    @cached_property
-    def total_weight(self) -> float:
-        return self.source.total_weight
-
-    @cached_property
-    def weighted_count(self) -> int:
-        return self.source.weighted_count
-
-    @cached_property
-    def probe(self) -> Rows:
-        return self.change(self.source.probe)
-
-    def reduce(self, function: Callable[[Rows], T], merge: Callable[[T, T], T] = add) -> T:
-        change = self.change  # so that what is sent to a worker does not hold the source
-        return self.source.reduce(lambda block: function(change(block)), merge)
-
-    def take(self, numbers: Array) -> Rows:
-        return self.change(self.source.take(numbers))
-
-    def sample(self, size: int) -> Rows:
-        return self.change(self.source.sample(size))
-
-
-def mapped(rows: RowSource, change: Callable[[Rows], Rows], width: int | None = None) -> RowSource:
-    """Return ``rows`` changed to ``width`` columns: at once if that takes little memory, or else as they are read."""
-    if not isinstance(rows, Rows) or isinstance(getattr(rows.X, "base", None), np.memmap):
-        return MappedRows(rows, change)
-    small = sparse.issparse(rows.X) or rows.count * (width or rows.width) <= COPY_ENTRIES
-    return change(rows) if small else MappedRows(rows, change)
 
 
 @dataclass(frozen=True, eq=False)

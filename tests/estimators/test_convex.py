@@ -169,3 +169,12 @@ def test_threads_do_not_disturb_each_other():
 
     with ThreadPoolExecutor(4) as pool:
         assert_allclose(list(pool.map(fit, range(8))), [fit(seed) for seed in range(8)])
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": cr.L1()}, {"penalty": cr.GroupLasso(0.1, groups=[0, 0, 1])}])
+def test_a_refit_from_the_fitted_coefficients_is_the_fit_to_the_resample(options):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.normal(size=(201, 3)), rng.standard_t(3, 201), rng.poisson(1, 201)
+    model = cr.MRegressor(**options).fit(X, y := y + X @ [5, -3, 2])
+    fresh = cr.MRegressor(**options).fit(X, y, weights)
+    assert_allclose(model._refit(model._rest(), model._data(X, y, weights).rows), fresh._x, atol=1e-5)

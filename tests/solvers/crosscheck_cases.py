@@ -5,7 +5,7 @@ import numpy as np
 
 from cvxrobust.atoms import atom_of
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Quantile, Squared
-from cvxrobust.solvers.read_rest import read_rest
+from cvxrobust.solvers.reading.read_rest import read_rest
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
 

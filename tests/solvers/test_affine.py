@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from cvxrobust.solvers.affine import Layout
+from cvxrobust.solvers.reading.affine import Layout
 
 rng = np.random.default_rng(0)
 A, w = rng.normal(size=(5, 4)), rng.uniform(1, 2, 4)

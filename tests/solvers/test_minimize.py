@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Quantile, Squared
 from cvxrobust.solvers.measures import loss_change
-from cvxrobust.solvers.minimize import minimize
+from cvxrobust.solvers.newton.minimize import minimize
 from cvxrobust.solvers.rest import Hinges, Rest
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Unsuitable

@@ -5,9 +5,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import cvxrobust as cr
 from cvxrobust._cvxpy.results import ConicRun
-from cvxrobust.solvers.minimize import minimize
+from cvxrobust.solvers.newton.minimize import minimize
 from cvxrobust.solvers.optimality import Yardstick
-from cvxrobust.solvers.read_problem import Folded
+from cvxrobust.solvers.reading.read_problem import Folded
 from tests.solvers.problems import LOSSES, base, regression
 
 X, y = base()

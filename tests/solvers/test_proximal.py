@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse
 
 from cvxrobust.losses import L1, RSBN, Huber, Quantile, Squared
-from cvxrobust.solvers.proximal import proximal
+from cvxrobust.solvers.crosscheck.proximal import proximal
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Unsuitable

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import cvxrobust as cr
 from cvxrobust._cvxpy.nodes import descendants
-from cvxrobust.solvers.read_problem import Folded
+from cvxrobust.solvers.reading.read_problem import Folded
 from tests.solvers.problems import LOSSES, assert_duals_are_optimal, base, regression, stock_value
 
 X, y = base(60)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import cvxrobust as cr
-from cvxrobust.solvers.read_rest import read_rest
+from cvxrobust.solvers.reading.read_rest import read_rest
 
 w = np.array([1.0, 0.0, 2.0, 3.0])
 PENALTIES = {

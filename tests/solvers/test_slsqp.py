@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cvxrobust.losses import L1, RSBN, Squared
+from cvxrobust.solvers.crosscheck.slsqp import slsqp
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
-from cvxrobust.solvers.slsqp import slsqp
 from cvxrobust.solvers.solution import Unsuitable
 from tests.solvers.crosscheck_cases import (
     CONIC,

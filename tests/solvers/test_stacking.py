@@ -8,10 +8,10 @@ import pytest
 from scipy import sparse
 
 from cvxrobust.losses import DeadZone
-from cvxrobust.solvers.proximal import proximal
+from cvxrobust.solvers.crosscheck.proximal import proximal
+from cvxrobust.solvers.crosscheck.slsqp import slsqp
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
-from cvxrobust.solvers.slsqp import slsqp
 from tests.solvers.crosscheck_cases import POLYHEDRAL, ROBUST, SMOOTH, base, fit, rest_of
 
 CASES = [(proximal, loss) for loss in ROBUST] + [(slsqp, loss) for loss in SMOOTH]

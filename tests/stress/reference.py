@@ -9,8 +9,8 @@ import numpy as np
 
 import cvxrobust as cr
 from cvxrobust.atoms import atom_of
-from cvxrobust.solvers.proximal import proximal
-from cvxrobust.solvers.read_rest import read_rest
+from cvxrobust.solvers.crosscheck.proximal import proximal
+from cvxrobust.solvers.reading.read_rest import read_rest
 from cvxrobust.solvers.rows import Rows, Term
 from tests.stress.generator import RESTS, TAME_OUTLIER
 

@@ -17,9 +17,10 @@ from cvxrobust.estimators.breakdown.criteria import Criterion, MScale
 from cvxrobust.estimators.breakdown.squares import BINNING_ERROR
 from cvxrobust.losses import Array, Squared
 from cvxrobust.solvers.algebra import DENSE_WIDTH, dense
-from cvxrobust.solvers.minimize import minimize
+from cvxrobust.solvers.mapped_rows import mapped
+from cvxrobust.solvers.newton.minimize import minimize
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Rows, RowSource, Term, mapped, scattered
+from cvxrobust.solvers.rows import Rows, RowSource, Term, scattered
 from cvxrobust.solvers.subproblem import minimize_quadratic
 
 ZERO = 64 * np.finfo(float).eps  # a residual is zero if it is below this share of the numbers that it came from

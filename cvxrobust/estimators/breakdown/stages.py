@@ -26,7 +26,7 @@ from cvxrobust.estimators.coefficients import is_empty
 from cvxrobust.estimators.scale import effective_count
 from cvxrobust.losses import Array, Squared, tuning
 from cvxrobust.solvers.conditioning import well_conditioned
-from cvxrobust.solvers.minimize import minimize
+from cvxrobust.solvers.newton.minimize import minimize
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource, Term
 from cvxrobust.solvers.solution import Solution

@@ -10,7 +10,7 @@ from cvxrobust.estimators.breakdown.passes import Sample
 from cvxrobust.estimators.scale import weighted_median
 from cvxrobust.losses import L1, Array
 from cvxrobust.solvers.algebra import dense, squared_norms
-from cvxrobust.solvers.minimize import minimize
+from cvxrobust.solvers.newton.minimize import minimize
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
 

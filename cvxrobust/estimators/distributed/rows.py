@@ -11,8 +11,8 @@ from cvxrobust.estimators.data import Design, check_lengths, check_rows, check_s
 from cvxrobust.estimators.distributed.chunks import Chunked, measured, merged
 from cvxrobust.estimators.distributed.survey import Survey, merge_surveys, order_mark, survey_chunk
 from cvxrobust.losses import Array
+from cvxrobust.solvers.newton.starts import MAX_SAMPLE_ENTRIES, REMOTE_SAMPLE_ROWS
 from cvxrobust.solvers.rows import PROBE_ROWS, Rows, RowSource, add, join, scattered
-from cvxrobust.solvers.starts import MAX_SAMPLE_ENTRIES, REMOTE_SAMPLE_ROWS
 
 T = TypeVar("T")
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from cvxrobust.losses import Array
 from cvxrobust.losses.base import check_between
-from cvxrobust.solvers.partial_inverse import Iterate, Round, iterate
+from cvxrobust.solvers.crosscheck.partial_inverse import Iterate, Round, iterate
+from cvxrobust.solvers.crosscheck.splitting import Splitting, group_maxima
+from cvxrobust.solvers.crosscheck.stacking import padded, split
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.splitting import Splitting, group_maxima
-from cvxrobust.solvers.stacking import padded, split
 
 TOLERANCE = 1e-10
 ROUNDING = 4 * np.finfo(float).eps

@@ -11,7 +11,15 @@ from cvxrobust._cvxpy import nodes
 from cvxrobust._cvxpy.nodes import Node
 from cvxrobust.atoms import LossAtom
 from cvxrobust.losses import L1, Array, DeadZone, Hinge, Loss, PiecewiseLinear
-from cvxrobust.solvers.affine import Affine, Layout, Unreadable, constant_entries, split_factor, split_matmul, spread
+from cvxrobust.solvers.reading.affine import (
+    Affine,
+    Layout,
+    Unreadable,
+    constant_entries,
+    split_factor,
+    split_matmul,
+    spread,
+)
 
 # So many responses, of so few rows, are quicker as one term with a block-diagonal matrix.
 MANY_RESPONSES, FEW_ROWS = 20, 200

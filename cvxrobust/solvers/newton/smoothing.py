@@ -8,11 +8,11 @@ import numpy as np
 
 from cvxrobust.losses import Array, Hinge, Loss
 from cvxrobust.solvers.measures import NEGLIGIBLE, gauge
-from cvxrobust.solvers.newton import WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.descent import WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.working_set import descend_sparsely
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Solution
-from cvxrobust.solvers.working_set import descend_sparsely
 
 
 @dataclass(frozen=True)

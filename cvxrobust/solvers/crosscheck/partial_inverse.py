@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.splitting import Splitting
+from cvxrobust.solvers.crosscheck.splitting import Splitting
 
 
 class Iterate(NamedTuple):

@@ -6,17 +6,17 @@ import numpy as np
 
 from cvxrobust.losses import Array, LinearTailed, PiecewiseLinear
 from cvxrobust.solvers.conditioning import well_conditioned
-from cvxrobust.solvers.kept_rows import finish
 from cvxrobust.solvers.measures import Gauge, data_size, gauge
-from cvxrobust.solvers.newton import EXACT, FAR, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton.descent import EXACT, FAR, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton.kept_rows import finish
+from cvxrobust.solvers.newton.row_space import in_row_space
+from cvxrobust.solvers.newton.smoothing import approach
+from cvxrobust.solvers.newton.splits import keeps_all
+from cvxrobust.solvers.newton.starts import first_guess, thinned
+from cvxrobust.solvers.newton.working_set import descend_sparsely
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.row_space import in_row_space
 from cvxrobust.solvers.rows import Term, middle
-from cvxrobust.solvers.smoothing import approach
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
-from cvxrobust.solvers.splits import keeps_all
-from cvxrobust.solvers.starts import first_guess, thinned
-from cvxrobust.solvers.working_set import descend_sparsely
 
 DOUBTFUL = 1e-7
 _UNIT_GAUGE = Gauge(1.0, 0.0, 1.0, [], [])

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.model import local_model
-from cvxrobust.solvers.newton import FAR, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.mapped_rows import mapped
+from cvxrobust.solvers.newton.descent import FAR, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton.model import local_model
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import Rows, Term, mapped
+from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Multipliers, Solution
 
 MIN_UNKNOWNS = 60  # with fewer, the whole Hessian is cheap

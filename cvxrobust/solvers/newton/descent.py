@@ -12,7 +12,7 @@ import numpy as np
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix
 from cvxrobust.solvers.measures import ROUNDING, Gauge, gauge
-from cvxrobust.solvers.model import Model, Observer, hessian_work, local_model
+from cvxrobust.solvers.newton.model import Model, Observer, hessian_work, local_model
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import Solution

@@ -7,10 +7,10 @@ from scipy import linalg, sparse
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import DENSE_WIDTH, Matrix, dense, plus_diagonal, scaled, squared_norms, zeros
+from cvxrobust.solvers.crosscheck.splitting import LossRows, Splitting, group_maxima, row_groups
+from cvxrobust.solvers.crosscheck.stacked import Stacked
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
-from cvxrobust.solvers.splitting import LossRows, Splitting, group_maxima, row_groups
-from cvxrobust.solvers.stacked import Stacked
 
 ALIASED = 1e-13  # a unit column that is this near to the span of others lies in it
 

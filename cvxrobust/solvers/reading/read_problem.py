@@ -13,13 +13,13 @@ from cvxrobust._cvxpy.compiled import Compiler
 from cvxrobust._cvxpy.results import flat_value
 from cvxrobust.atoms import LossAtom
 from cvxrobust.losses import Array, DeadZone, LinearTailed, Loss, Quantile, Squared
-from cvxrobust.solvers.affine import Affine, Layout
-from cvxrobust.solvers.checks import check_affine, check_finite
-from cvxrobust.solvers.read_rest import CompiledRest, DirectRest, with_program
+from cvxrobust.solvers.reading.affine import Affine, Layout
+from cvxrobust.solvers.reading.checks import check_affine, check_finite
+from cvxrobust.solvers.reading.read_rest import CompiledRest, DirectRest, with_program
+from cvxrobust.solvers.reading.summands import Kink, Objective, Summand
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Solution, Unsuitable
-from cvxrobust.solvers.summands import Kink, Objective, Summand
 
 TALL = 4  # with this many rows for each unknown, folding a term pays whatever it stands for
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from cvxrobust.losses import Array, Loss
 from cvxrobust.solvers.measures import ROUNDING
+from cvxrobust.solvers.newton.smoothing import Ramps, ramp_rows, ramps
 from cvxrobust.solvers.rest import hinge_gaps
 from cvxrobust.solvers.rows import Rows, Term, add
-from cvxrobust.solvers.smoothing import Ramps, ramp_rows, ramps
 
 KEPT_PER_RAMP_ROW = 2.5
 

@@ -13,13 +13,13 @@ import numpy as np
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import squared_norms, widened
 from cvxrobust.solvers.measures import Gauge, gauge, typical_slope
-from cvxrobust.solvers.model import check_size
-from cvxrobust.solvers.newton import EXACT, WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.descent import EXACT, WARM_DAMPING, Plan
+from cvxrobust.solvers.newton.model import check_size
+from cvxrobust.solvers.newton.splits import Split, leavers, split_rows
+from cvxrobust.solvers.newton.working_set import can_rest_at_zero, descend_sparsely
 from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps
 from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
-from cvxrobust.solvers.splits import Split, leavers, split_rows
-from cvxrobust.solvers.working_set import can_rest_at_zero, descend_sparsely
 
 GAP = 1e-13
 

@@ -14,12 +14,12 @@ from scipy import sparse
 
 from cvxrobust.losses import Array, Loss, PiecewiseLinear
 from cvxrobust.solvers.algebra import dense
+from cvxrobust.solvers.crosscheck.splitting import Splitting, typical
+from cvxrobust.solvers.crosscheck.stacking import split
 from cvxrobust.solvers.measures import loss_change
 from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps, hinge_slopes
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Solution, Unsuitable
-from cvxrobust.solvers.splitting import Splitting, typical
-from cvxrobust.solvers.stacking import split
 
 MAX_UNKNOWNS = 500  # with one for each kink; an iteration takes time in proportion to their cube
 MAX_HINGES = 5_000

@@ -14,12 +14,12 @@ from cvxrobust._cvxpy import nodes
 from cvxrobust._cvxpy.compiled import Compiler, ConeProgram
 from cvxrobust._cvxpy.nodes import Node
 from cvxrobust.losses import Array, Huber, Loss, PiecewiseLinear, Squared
-from cvxrobust.solvers.affine import Affine, Layout, Unreadable
 from cvxrobust.solvers.algebra import widened
-from cvxrobust.solvers.checks import check_affine, check_convex, check_finite
+from cvxrobust.solvers.reading.affine import Affine, Layout, Unreadable
+from cvxrobust.solvers.reading.checks import check_affine, check_convex, check_finite
+from cvxrobust.solvers.reading.summands import Objective, Summand
 from cvxrobust.solvers.rest import Cones, Hinges, Rest
 from cvxrobust.solvers.solution import Multipliers, Unsuitable
-from cvxrobust.solvers.summands import Objective, Summand
 
 
 def read_rest(

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from cvxrobust._cvxpy import nodes
 from cvxrobust._cvxpy.nodes import Node
-from cvxrobust.solvers.affine import Affine
+from cvxrobust.solvers.reading.affine import Affine
 
 
 class NotConvexError(cp.error.DCPError, ValueError):

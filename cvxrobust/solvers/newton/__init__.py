@@ -1,0 +1,1 @@
+"""The "newton" backend, which folds the rows. It starts in `minimize`."""

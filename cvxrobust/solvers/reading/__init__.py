@@ -1,0 +1,1 @@
+"""Reading a CVXPY problem as loss terms over rows, and a rest."""
