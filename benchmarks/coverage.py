@@ -58,9 +58,9 @@ CASES = [(even, 50), (even, 200), (even, 1000), (uneven, 50), (uneven, 200), (un
 CASES += [(growing, 200), (clustered, 200), (clustered, 1000), (serial, 200)]
 
 
-def coverage(model, noise, n, runs, **options):
+def coverage(model, noise, n, runs, seed=0, **options):
     """Return, for each coefficient, the share of the runs in which its interval holds the truth."""
-    rng, hits = np.random.default_rng(0), np.zeros(len(TRUTH))
+    rng, hits = np.random.default_rng(seed), np.zeros(len(TRUTH))
     for _ in range(runs):
         X, errors, needed = noise(rng, n)
         y = TRUTH[0] + X @ TRUTH[1:] + errors
@@ -73,13 +73,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="three runs a cell, to check that the script works")
     parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--models", nargs="+", choices=list(MODELS), default=["RSBN", "Huber", "l1"])
     parser.add_argument("--rows", nargs="+", type=int, default=[50, 200, 1000], help="run only these sizes")
     parser.add_argument("--resamples", type=int, help="use the bootstrap, with so many resamples")
     arguments = parser.parse_args()
     runs, rows = 3 if arguments.quick else arguments.runs, {}
     options = {"cov": "bootstrap", "resamples": arguments.resamples} if arguments.resamples else {}
-    cases = [(noise, n) for noise, n in CASES if n in arguments.rows and not (options and noise is serial)]
+    options["seed"] = arguments.seed
+    cases = [(noise, n) for noise, n in CASES if n in arguments.rows and not (arguments.resamples and noise is serial)]
     for noise, n in tqdm(cases, disable=None):
         shares = {name: 100 * coverage(MODELS[name], noise, n, runs, **options) for name in arguments.models}
         rows[noise.__name__, n] = {name: f"{share.min():.1f} to {share.max():.1f}" for name, share in shares.items()}

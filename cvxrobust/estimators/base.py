@@ -169,7 +169,9 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         for message, category in self._cautions(rows):
             warnings.warn(message, category, stacklevel=3)
 
-    def _fit_estimable(self, rows: RowSource, rest: Rest, fitter: Callable[[RowSource, Rest], Fit]) -> tuple[Fit, Array]:
+    def _fit_estimable(
+        self, rows: RowSource, rest: Rest, fitter: Callable[[RowSource, Rest], Fit]
+    ) -> tuple[Fit, Array]:
         """Return a fit with an entry for each of the rows' columns, and the numbers of those that are not aliased."""
         chosen = np.arange(rows.width)
         if self._is_free(rest):

@@ -73,7 +73,9 @@ class Reporting:
         if not data.rows.is_local and method not in ("sandwich", "classical"):
             raise ValueError(f"cov={method!r} needs the rows in memory. For distributed data use cov='sandwich'.")
         rest = self._rest()
-        resampling = Resampling(partial(self._refit, rest), int(resamples), np.random.default_rng(random_state), progress)
+        resampling = Resampling(
+            partial(self._refit, rest), int(resamples), np.random.default_rng(random_state), progress
+        )
         request = Request(method, None if groups is None else group_numbers(groups, X, data), lags, resampling)
         self._check_fitted_to(data)
         fit = Fitted.of(data.rows, self._x.copy(), self._estimating_equation())

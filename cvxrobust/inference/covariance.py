@@ -72,19 +72,24 @@ class Block:
     def __init__(self, scores: Scores, frame: Frame, rows: Rows):
         self.scores, self.Z, self.residuals = scores, frame.columns(rows), rows.residuals(scores.x)
         self.weights, self.own = scores.weighting.of(rows)
+        self.fitted_share = frame.rank / scores.weighting.count
         self.leverage = np.minimum(self.own * frame.leverages(self.Z), 1.0) * (self.weights > 0)
         # These residuals were set by the fit, so the other rows must speak for their noise.
         self.silent = (self.leverage > FULL_LEVERAGE) | scores.on_kink(self.residuals)
         self.psi = np.where(self.silent, 0.0, scores.equation.psi(self.residuals))
 
-    def bread(self) -> Matrix:
-        """Return the derivative of the estimating equation.
+    def bread(self, broad: bool = False) -> Matrix:
+        """Return the derivative of the estimating equation; if ``broad``, from a smoother density at a quantile.
 
         A row that pulls the fit towards itself says little of the slope, and is given the mean slope to that extent.
         This keeps the matrix invertible for a rare level whose rows all lie in the loss's linear tails.
         """
-        slopes = self.scores.slopes(self.residuals)
-        return signed_gram(self.Z, self.weights * (slopes + self.leverage * (self.scores.slope - slopes)))
+        slopes = (self.scores.broad_slopes if broad else self.scores.slopes)(self.residuals)
+        slopes = slopes + self.leverage * (self.scores.slope - slopes)
+        if self.scores.equation.resists_leverage:
+            # HC3 is left to cover a factor as small as an efficient estimator's. An S-estimate's is far greater.
+            slopes /= max(self.scores.correction - 2 * self.fitted_share, 1.0)
+        return signed_gram(self.Z, self.weights * slopes)
 
     def left_out_psi(self) -> Array:
         """Return about the score that each row would have if it were left out of the fit, as HC3 does."""
@@ -108,11 +113,11 @@ def sandwich_root(frame: Frame, bread: Array, meat: Array) -> Array:
 def classical(fit: Fitted, frame: Frame) -> Covariance:
     """Return the covariance for noise that is alike in every row, with Huber's correction, as in MASS::rlm."""
     scores = Scores.of(fit, frame.rank)
-    correction = 1 + frame.rank * scores.slope_variance / (fit.weighting.count * scores.slope**2)
     meat = identity = np.eye(frame.rank)
     if not fit.weighting.repeated:
         meat = frame.reduced(fit.rows.reduce(partial(_squared_weights_gram, scores, frame)))
-    root = sandwich_root(frame, identity, meat) * (np.sqrt(scores.variance * frame.share) * correction / scores.slope)
+    size = np.sqrt(scores.variance * frame.share) * scores.correction / scores.slope
+    root = sandwich_root(frame, identity, meat) * size
     return Covariance.of(root, scores.df, "classical", frame.rank)
 
 
@@ -125,14 +130,17 @@ def sandwich(fit: Fitted, frame: Frame) -> Covariance:
     if fit.equation.scale_equation is not None and (found := _with_scale(fit, frame, fit.equation.scale_equation)):
         return found
     scores = Scores.of(fit, frame.rank)
-    bread, meat, concentration = fit.rows.reduce(partial(_sandwich_sums, scores, frame))
+    bread, meat, concentration, broad = fit.rows.reduce(partial(_sandwich_sums, scores, frame))
     bread = frame.reduced(bread)
     root, df = sandwich_root(frame, bread, frame.reduced(meat)), sandwich_df(fit, frame, scores, bread)
     # An error that rests on m rows, as a rare level's does, has about m degrees of freedom. HC3 makes up for that
     # once there are a dozen, so the limit of m**2 / 3 is made to fade as m grows.
     df = np.minimum(df, np.maximum(1 / (3 * concentration**2 + 1e-100), 2))
-    signs = SignTest.of(fit, frame, scores, *_influence(frame, scores, bread)) if scores.is_quantile else None
-    return replace(Covariance.of(root, df, "sandwich", frame.rank), signs=signs)
+    covariance = Covariance.of(root, df, "sandwich", frame.rank)
+    if not scores.is_quantile:
+        return covariance
+    influences = [_influence(frame, scores, each) for each in (bread, frame.reduced(broad))]
+    return replace(covariance, signs=SignTest.of(fit, frame, scores, influences))
 
 
 def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Array:
@@ -142,17 +150,16 @@ def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Arra
     """
     df = np.full(len(fit.x), scores.df)
     if scores.equation.kinks:
-        moves, influence = _influence(frame, scores, bread)
+        moves, influence = np.flatnonzero(frame.lengths), _influence(frame, scores, bread)
         total, squares = fit.rows.reduce(partial(_density_shares, scores, frame, influence))
         near = np.divide(total**2, squares, out=np.zeros(len(moves)), where=squares > 0)
         df[moves] = density_df(fit.weighting.count - frame.rank, np.maximum(near, FEWEST_NEAR_KINK))
     return df
 
 
-def _influence(frame: Frame, scores: Scores, bread: Array) -> tuple[Array, Array]:
-    """Return the coefficients that can move, and for each the combination of ``Z`` whose scores move it."""
-    moves = np.flatnonzero(frame.lengths)
-    return moves, frame.free @ np.linalg.solve(bread / scores.slope, frame.directions[:, moves])
+def _influence(frame: Frame, scores: Scores, bread: Array) -> Array:
+    """Return, for each coefficient that can move, the combination of ``Z`` whose scores move it."""
+    return frame.free @ np.linalg.solve(bread / scores.slope, frame.directions[:, frame.lengths > 0])
 
 
 def _density_shares(scores: Scores, frame: Frame, influence: Array, rows: Rows) -> tuple[Array, Array]:
@@ -163,14 +170,15 @@ def _density_shares(scores: Scores, frame: Frame, influence: Array, rows: Rows) 
     return weights @ shares, (weights * own) @ shares**2
 
 
-def _sandwich_sums(scores: Scores, frame: Frame, rows: Rows) -> tuple[Matrix, Matrix, Array]:
-    """Return the bread, the meat, and the sum of the squared shares that heavy rows have in each variance."""
+def _sandwich_sums(scores: Scores, frame: Frame, rows: Rows) -> tuple[Matrix, Matrix, Array, Matrix]:
+    """Return the bread, the meat, the heavy rows' squared shares in each variance, and a quantile's broad bread."""
     block = Block(scores, frame, rows)
     known, weights = block.silent | scores.is_quantile, block.weights * block.own
     squares = np.where(known, scores.variance, block.left_out_psi() ** 2)
     heavy = np.flatnonzero((block.leverage > HEAVY) & ~known)
     concentration = weights[heavy] @ (block.Z[heavy] @ frame.free @ frame.directions) ** 4
-    return block.bread(), gram(block.Z, weights * squares), concentration
+    broad = block.bread(broad=True) if scores.is_quantile else np.zeros(0)
+    return block.bread(), gram(block.Z, weights * squares), concentration, broad
 
 
 def _with_scale(fit: Fitted, frame: Frame, scale: ScaleEquation) -> Covariance | None:

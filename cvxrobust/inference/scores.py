@@ -29,8 +29,10 @@ class Scores:
 
     Attributes
     ----------
-    slope, slope_variance : float
-        The mean and the variance of ``psi_prime``.
+    slope : float
+        The mean of ``psi_prime``.
+    correction : float
+        Huber's factor for a standard error: a fit settles where ``psi_prime`` happens to be large.
     variance : float
         The variance of ``psi``, allowing for the fitted coefficients.
     df : float
@@ -44,7 +46,7 @@ class Scores:
     weighting: Weighting
     zero: float
     slope: float = np.nan
-    slope_variance: float = 0.0
+    correction: float = 1.0
     variance: float = np.nan
     df: float = np.nan
     bandwidth: float = np.nan
@@ -73,6 +75,11 @@ class Scores:
             return self.equation.psi_prime(r)
         return np.sum([(k.high - k.low) * _kernel(r - k.position, self.bandwidth) for k in self.equation.kinks], axis=0)
 
+    def broad_slopes(self, r: Array) -> Array:
+        """Return a quantile's ``psi_prime`` with its jump spread by Cauchy's kernel, so that every row has a say."""
+        (kink,) = self.equation.kinks
+        return (kink.high - kink.low) / (np.pi * self.bandwidth) * (1 / np.hypot(1, r / self.bandwidth)) ** 2
+
 
 def density_df(df: Any, near: Any) -> Any:
     """Return ``df``, lowered for the noise of a density that rests on ``near`` residuals."""
@@ -93,7 +100,7 @@ def _smooth(scores: Scores, fit: Fitted, rank: int) -> Scores:
     return replace(
         scores,
         slope=slopes / count,
-        slope_variance=max(squared_slopes - slopes**2 / count, 0.0) / (count - 1),
+        correction=1 + rank * max(count * squared_slopes / slopes**2 - 1, 0.0) / (count - 1),
         variance=squares / (count - rank),
         df=count - rank,
     )

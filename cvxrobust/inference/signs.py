@@ -3,6 +3,9 @@
 Move one coefficient, and the others with it as the sandwich says they would follow. Each residual that changes sign
 adds to a score whose variance is known, so a value is rejected once enough of them have. The noise's density only
 steers the move. A symmetric interval must divide by that density, and is too long where some rows have almost no noise.
+
+Refitting the other coefficients would make the score least, so a badly steered move overstates it. The test therefore
+takes the lesser score of two moves, from a sharp and from a broad estimate of the density.
 """
 
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ BINS = 2 * OCTAVES * BINS_PER_OCTAVE
 MOVES = np.append(0.0, 2.0 ** (np.arange(1, BINS + 1) / BINS_PER_OCTAVE - OCTAVES))
 # A row on the fit leaves it at once, which would count a half, but refitting the other coefficients takes some of
 # that back. This share centres the coverage in simulations.
-ON_FIT = 0.3
+ON_FIT = 0.35
 FEWEST_SIGNS = 4
 
 
@@ -43,18 +46,21 @@ class SignTest:
     df: float
 
     @classmethod
-    def of(cls, fit: Fitted, frame: Frame, scores: Scores, columns: Array, influence: Array) -> "SignTest":
-        """Return the test of those ``columns`` that rest on enough signs. ``influence`` has their moves in ``Z``."""
-        kink = scores.equation.kinks[0]
+    def of(cls, fit: Fitted, frame: Frame, scores: Scores, influences: list[Array]) -> "SignTest":
+        """Return the test of the coefficients that rest on enough signs. ``influences`` hold their moves in ``Z``."""
+        kink, columns = scores.equation.kinks[0], np.flatnonzero(frame.lengths)
         jump, tail = kink.high - kink.low, min(-kink.low, kink.high) / (kink.high - kink.low)
-        crossed, (on_fit, squares, fourths) = fit.rows.reduce(partial(_sums, scores, frame, influence))
+        steps = [(frame.basis[columns] @ influence).diagonal() for influence in influences]
+        moves = np.hstack([influence * (steps[0] / step) for influence, step in zip(influences, steps, strict=True)])
+        crossed, (on_fit, squares, fourths) = fit.rows.reduce(partial(_sums, scores, frame, moves))
         spread = np.sqrt(scores.variance * squares) / jump
         start = ON_FIT * on_fit / spread
-        statistics = np.cumsum(np.pad(crossed, ((0, 0), (0, 0), (1, 0))), axis=2) / spread[:, None, None]
-        steps = scores.equation.scale * (frame.basis[columns] @ influence).diagonal()
-        valid = (tail * squares**2 >= FEWEST_SIGNS * fourths) & (start < 0.5)
-        statistics += start[:, None, None]
-        return cls(columns[valid], steps[valid], statistics[valid], fit.weighting.count - frame.rank)
+        crossed = np.cumsum(np.pad(crossed, ((0, 0), (0, 0), (1, 0))), axis=2) / spread[:, None, None]
+        statistics = np.min(np.split(crossed + start[:, None, None], len(steps)), axis=0)
+        # Where the rows on the fit hold much of the score, the others cannot speak for it.
+        valid = np.any(np.split((tail * squares**2 >= FEWEST_SIGNS * fourths) & (start < 0.7), len(steps)), axis=0)
+        step = scores.equation.scale * steps[0]
+        return cls(columns[valid], step[valid], statistics[valid], fit.weighting.count - frame.rank)
 
     def results(self, x: Array, level: float) -> dict[int, tuple[float, float, float]]:
         """Return the p-value and the limits of each coefficient for which the test can reject on both sides."""

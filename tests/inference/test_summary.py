@@ -15,7 +15,9 @@ import cvxrobust as cr
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "coverage.py"))
 
 
-@pytest.mark.parametrize(("name", "noise"), [("RSBN", "uneven"), ("Huber", "clustered"), ("l1", "uneven")])
+@pytest.mark.parametrize(
+    ("name", "noise"), [("RSBN", "uneven"), ("Huber", "clustered"), ("l1", "uneven"), ("S", "even")]
+)
 def test_intervals_cover(name, noise):
     shares = SIMULATION["coverage"](SIMULATION["MODELS"][name], SIMULATION[noise], 200, 250)
     assert 0.92 <= shares.mean() <= 0.98
