@@ -8,6 +8,7 @@ from sklearn.linear_model import LassoCV
 from sklearn.model_selection import KFold, LeaveOneGroupOut, PredefinedSplit
 
 import cvxrobust as cr
+from cvxrobust.estimators.path import held_out_losses
 
 
 def data(n=100, p=10, outlier=50.0):
@@ -110,3 +111,12 @@ def test_weights_and_repeated_rows_get_the_same_folds():
     weighted = cr.MRegressorCV(strengths=6, cv=3).fit(X, y, weights)
     repeated = cr.MRegressorCV(strengths=6, cv=3).fit(X.repeat(weights, axis=0), y.repeat(weights))
     assert_allclose(weighted.cv_losses_, repeated.cv_losses_, rtol=1e-6)
+
+
+def test_the_folds_of_wide_data_use_the_delta_of_all_rows():
+    X, y = data(40, 60)
+    train, test = np.arange(30), np.arange(30, 40)
+    model = cr.MRegressorCV(cr.Huber(), strengths=[0.5], cv=[(train, test)]).fit(X, y)
+    fold = cr.MRegressor(model.loss_, penalty=cr.Lasso(0.5)).fit(X[train], y[train])
+    losses = held_out_losses(cr.Huber(), y[test], fold.predict(X[test])[None], None)
+    assert_allclose(model.cv_mean_, losses.mean(), rtol=1e-6)
