@@ -25,6 +25,7 @@ from cvxrobust.losses import Array
 from cvxrobust.solvers.reading.read_rest import read_rest
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource
+from cvxrobust.solvers.threads import single_threaded_blas
 
 _FAILURES = {
     "infeasible": "The problem is infeasible: the constraints contradict each other.",
@@ -86,7 +87,7 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
         -------
         self
         """
-        with self._all_or_nothing():
+        with self._all_or_nothing(), single_threaded_blas():
             self._estimate(self._learn_design(X, y, sample_weight), self._fit)
         return self
 

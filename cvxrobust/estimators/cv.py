@@ -26,6 +26,7 @@ from cvxrobust.estimators.scale import LossFit
 from cvxrobust.losses import Array, Loss
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource
+from cvxrobust.solvers.threads import single_threaded_blas
 
 DEFAULT_PENALTY = Lasso()
 Split = tuple[Array, Array]
@@ -128,7 +129,7 @@ class MRegressorCV(ConvexRegressor):
         """
         if self.rule not in ("1se", "min"):
             raise ValueError(f"rule must be '1se' or 'min'; got {self.rule!r}.")
-        with self._all_or_nothing():
+        with self._all_or_nothing(), single_threaded_blas():
             data = self._learn_design(X, y, sample_weight)
             if not data.rows.is_local:
                 raise ValueError("MRegressorCV needs the rows in memory. For distributed data use MRegressor.")

@@ -20,11 +20,13 @@ from cvxrobust.inference.report import Places, summarize
 from cvxrobust.inference.summary import Model
 from cvxrobust.losses.base import check_between
 from cvxrobust.solvers.rows import Rows
+from cvxrobust.solvers.threads import single_threaded_blas
 
 
 class Reporting:
     """The methods of an estimator that need the data again, since a fitted model keeps no copy of it."""
 
+    @single_threaded_blas()
     def summary(
         self: Any,
         X: Any,

@@ -159,8 +159,12 @@ def _pilot_scale(rows: RowSource) -> float:
     scale = residual_scale(rows, x, ScaleRule())
     for _ in range(8 if scale > 0 else 0):
         fitter = _Fitter(rows, Huber(), rest, 1 / (scale * rows.total_weight), ScaleRule(), 500)
-        fit = fitter.measured(fitter.at_scale(scale, x))
-        if not 0 < fit.scale < 0.95 * scale:
-            return fit.scale or scale
-        x, scale = fit.solution.x, fit.scale
+        x = fitter.at_scale(scale, x).solution.x
+        chosen = np.abs(x) * l1 > 1e-6 * scale
+        # The lasso's shrinkage would pass for noise and keep the strength up, so the chosen columns are nearly freed.
+        relaxed = replace(fitter, rest=replace(rest, l1=l1 * np.where(chosen, 0.1, 10)))
+        found = relaxed.measured(relaxed.at_scale(scale, x)).scale / max(1 - (chosen.sum() + 1) / count, 0.5)
+        if not 0 < found < 0.95 * scale:
+            return float(found or scale)
+        scale = float(found)
     return scale

@@ -16,6 +16,7 @@ from cvxrobust.solvers.optimality import violation_of
 from cvxrobust.solvers.reading.read_problem import minimand
 from cvxrobust.solvers.result import UnsuitableBackend
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT
+from cvxrobust.solvers.threads import single_threaded_blas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,6 +78,7 @@ class Comparison:
         return figure
 
 
+@single_threaded_blas()
 def compare(
     problem: cp.Problem, backends: Iterable[str] | None = None, *, time_limit: float | None = 60.0
 ) -> Comparison:

@@ -5,7 +5,7 @@ Arrays, sparse matrices, memory maps and Dask collections differ only in how `Ro
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,11 +15,13 @@ from scipy import sparse
 
 from cvxrobust.losses import Array, Loss
 from cvxrobust.solvers.algebra import Matrix, bordered, gram, stack
+from cvxrobust.solvers.threads import in_runs
 
 T = TypeVar("T")
 
 BLOCK_ENTRIES = 200_000  # a block and its weighted copy stay in the processor's cache
 BLOCK_ROWS = 2_000  # with fewer rows, adding up wide Hessians costs more than forming them
+THREADED_ENTRIES = 4_000_000
 PROBE_ROWS = 1_000
 
 
@@ -158,9 +160,14 @@ class Rows(RowSource):
     def reduce(self, function: Callable[["Rows"], T], merge: Callable[[T, T], T] = add) -> T:
         if self._block_rows >= self.count:
             return function(self)
+
+        def along(starts: Sequence[int]) -> T:
+            blocks = (self._select(slice(start, start + self._block_rows), self.first + start) for start in starts)
+            return functools.reduce(merge, map(function, blocks))
+
         starts = range(0, self.count, self._block_rows)
-        blocks = (self._select(slice(start, start + self._block_rows), self.first + start) for start in starts)
-        return functools.reduce(merge, map(function, blocks))
+        is_large = self.count * max(self.width, 8) >= THREADED_ENTRIES
+        return functools.reduce(merge, in_runs(along, starts)) if is_large else along(starts)
 
     @cached_property
     def for_passes(self) -> "Rows":

@@ -12,10 +12,12 @@ from cvxrobust.solvers.backends import NO_ANSWER, Answer, Job, backend_name
 from cvxrobust.solvers.optimality import Yardstick
 from cvxrobust.solvers.result import Result, UnsuitableBackend, VerificationError
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Unsuitable
+from cvxrobust.solvers.threads import single_threaded_blas
 
 AGREEMENT = 10 * OPTIMALITY_LIMIT  # the second method stops by its own test, which is not the first one's
 
 
+@single_threaded_blas()
 def solve(
     problem: cp.Problem,
     backend: str = "auto",
@@ -87,7 +89,7 @@ def solve(
     if complaint := _complaint(result, verify):
         from sklearn.exceptions import ConvergenceWarning
 
-        warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        warnings.warn(complaint, ConvergenceWarning, stacklevel=3)
     return result
 
 

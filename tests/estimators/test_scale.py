@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import cvxrobust as cr
 from cvxrobust.estimators.residual_scale import ScaleRule, Sizes, weighted_median
 from cvxrobust.estimators.scale import fit_loss
 from cvxrobust.losses import RSBN, Huber
@@ -52,3 +53,12 @@ def test_a_joint_fit_is_a_fixed_point(seed, count, share, loss):
     assert fit.solution.status == "optimal"
     assert fit.scale == pytest.approx(np.median(np.abs(r)) / 0.6745, rel=1e-6)
     assert np.abs(rows.transpose_dot(fit.loss.psi(r))).max() < 1e-6 * np.abs(fit.loss.psi(r)).sum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_strong_sparse_signal_does_not_inflate_the_pilot_scale(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(100, 500))
+    y = X[:, :5] @ [3, -2, 2, 1.5, -1] + 0.5 * rng.normal(size=100)
+    y[:8] += 40
+    assert 0.35 < cr.MRegressor(penalty=cr.Lasso(0.2)).fit(X, y).scale_ < 0.75
