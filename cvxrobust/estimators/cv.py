@@ -193,7 +193,10 @@ class MRegressorCV(ConvexRegressor):
         x = np.array([fit.solution.x[: rows.width] for fit in fits])
         self.coef_path_ = x[:, : len(self.coef_names_)]
         self.intercept_path_ = x[:, -1] if self._layout.intercept else np.zeros(len(x))
-        fit = self._accept(fits[self._choose(folds)])
+        chosen = fits[self._choose(folds)]
+        fit = self._accept(
+            chosen._replace(scale=path.at(self.strength_, chosen).scale) if np.isnan(chosen.scale) else chosen
+        )
         statuses = {fit.solution.status for fit in fits}.union(*(fold.statuses for fold in folds))
         if "user_limit" in statuses or "unbounded" in statuses:  # the choice rests on every fit
             return fit._replace(status="unbounded" if "unbounded" in statuses else "user_limit")

@@ -58,7 +58,7 @@ class _ScaleTuner:
 
     rule: ScaleRule
     scale: float
-    drift: Array | None = None  # the derivative of X.T @ psi in the scale's logarithm
+    drift: Array | None = None  # the derivative of X.T @ psi in the scale
     last: tuple[float, float] | None = None  # a scale, and that of the residuals which it led to
     falls: int = 0
 
@@ -80,7 +80,7 @@ class _ScaleTuner:
     def retune(self, terms: list[Term], x: Array, model: Model) -> tuple[Model | None, float]:
         (term,), (drift, sizes) = terms, model.observed
         scale, target = self.scale, self.rule(sizes)
-        change, self.drift = target / scale - 1, self.drift if drift is None else drift
+        change, self.drift = target / scale - 1, self.drift if drift is None else drift / scale
         self.falls = self.falls + 1 if change < -0.03 else 0
         if self.falls > 12 or (change < -0.5 and target <= negligible(term.rows, term.part(x))):
             return None, np.inf  # the scale seems to be collapsing
@@ -92,7 +92,7 @@ class _ScaleTuner:
         if abs(change) > LINEAR:
             return None, abs(change)
         gradient, drift = model.gradient.copy(), np.asarray(self.drift)
-        gradient[term.place] -= change * term.factor * drift
+        gradient[term.place] -= change * scale * term.factor * drift
         return Model(gradient, model.hessian), abs(change)
 
 

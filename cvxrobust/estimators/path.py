@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -31,8 +32,9 @@ class Path:
         return self.solver(self.rows, rest=self.rest, strength=strength, start=start)
 
     def along(self, strengths: Array, start: LossFit | None = None) -> list[LossFit]:
-        """Return the fits at falling strengths, each started from the last."""
-        return [start := self.at(strength, start) for strength in strengths]
+        """Return the fits at falling strengths, each started from the last. A scale that is not needed is NaN."""
+        solver = partial(self.solver, self.rows, rest=self.rest, measure=False)
+        return [start := solver(strength=strength, start=start) for strength in strengths]
 
     def default_strengths(self, count: int, null: LossFit) -> Array:
         """Return strengths that fall geometrically from the least at which the penalty has its full effect."""

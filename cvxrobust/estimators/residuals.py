@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import squared_norms
+from cvxrobust.solvers.measures import data_size
 from cvxrobust.solvers.rows import Rows, RowSource
 
 EXACT = 1e-9  # a residual below this share of the terms that cancel in it lies on the fit
@@ -32,8 +33,7 @@ class Fingerprint:
         cls, rows: RowSource, x: Array, scale: float, weight: Callable[[Array], Array]
     ) -> tuple["Fingerprint", Array | None]:
         """Return the fingerprint of a fit, and each row's robustness weight if they can be held here, in one pass."""
-        probe, unused, local = rows.probe, None, rows.is_local
-        size = float(np.partition(_term_sizes(probe, x), probe.count // 2)[probe.count // 2]) or 1.0
+        probe, unused, local, size = rows.magnitudes, None, rows.is_local, data_size(rows, x) or 1.0
         if not (coefficients := x[: probe.X.shape[1]]).all():
             norms = np.sqrt(squared_norms(probe.X, 0) / probe.count)
             unused = (coefficients == 0) * np.sin(np.arange(1.0, len(norms) + 1)) / np.where(norms > 0, norms, 1.0)

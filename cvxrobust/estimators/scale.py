@@ -46,12 +46,16 @@ def fit_loss(
     strength: float = 1.0,
     start: LossFit | None = None,
     max_iter: int = 500,
+    measure: bool = True,
 ) -> LossFit:
-    """Minimise the weighted mean loss, divided by ``psi'(0)`` if it is smooth, plus ``strength`` times the rest."""
+    """Minimise the weighted mean loss, divided by ``psi'(0)`` if it is smooth, plus ``strength`` times the rest.
+
+    Without ``measure``, a scale that the fit does not need is left as NaN, which saves a pass.
+    """
     rule, x = _rule(scale, loss, rows), None if start is None else start.solution.x
-    fitter = _Fitter(rows, loss, rest, 1 / (strength * rows.total_weight), rule, max_iter)
+    fitter = _Fitter(rows, loss, rest, 1 / (strength * rows.total_weight), rule, max_iter, start)
     if not isinstance(loss, LinearTailed) or loss.delta is not None:
-        return fitter.measured(fitter.fit(loss, x))
+        return fitter.measured(fitter.fit(loss, x)) if measure else fitter.fit(loss, x)
     penalised = rest.l1.any() or rest.ridge.any() or rest.linear.any() or rest.quadratic is not None or rest.hinges
     if penalised and 2 * rows.width > effective_count(rows) > 2:
         held = _pilot_scale(rows) if start is None else start.scale
@@ -75,10 +79,19 @@ class _Fitter:
     weight: float
     rule: ScaleRule
     max_iter: int
+    last: LossFit | None = None
+
+    def pull(self, loss: Loss) -> Array | None:
+        """Return the forces on the unknowns at the end of the last fit, as they would be at this strength."""
+        if self.last is None or self.last.solution.multipliers is None:
+            return None
+        return self.last.solution.multipliers.separable * (self.weight * normaliser(loss) / self.last.factor)
 
     def fit(self, loss: Loss, x: Array | None, scale: float = np.nan) -> LossFit:
         factor = self.weight * normaliser(loss)
-        solution = minimize([Term(self.rows, loss, factor)], self.rest, start=x, max_iter=self.max_iter)
+        solution = minimize(
+            [Term(self.rows, loss, factor)], self.rest, start=x, pull=self.pull(loss), max_iter=self.max_iter
+        )
         return LossFit(solution, scale, loss, factor)
 
     def measured(self, fit: LossFit) -> LossFit:
@@ -104,6 +117,8 @@ class _Fitter:
         if basis is not None:
             terms, rest, x = basis.terms, basis.rest, basis.forward(x)
         plan = Plan(self.max_iter, EXACT, WARM_DAMPING if warm else 1.0)
+        if basis is None and self.last is not None:
+            plan = plan._replace(pull=self.pull(self.last.loss))
         solution, scale = descend_jointly(terms[0], rest, x, scale, self.rule, plan)
         solution = solution if basis is None else basis.back(solution)
         loss = with_scale(self.loss, scale)

@@ -112,7 +112,7 @@ class Job:
         """Run Newton's method, from ``start`` or from the problem's last answer."""
         folded = self.need_folded()
         start = self._start() if start is None else start
-        limit = {} if max_iter is None else {"max_iter": max_iter}
+        limit: dict[str, Any] = {} if max_iter is None else {"max_iter": max_iter}
         solution = minimize(folded.terms, folded.rest, start=start, **limit)
         if start is not None and solution.status != cp.OPTIMAL and max_iter is None:
             # The Parameters may have moved so far that the last answer is a worse start than none.

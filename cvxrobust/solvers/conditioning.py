@@ -80,13 +80,13 @@ def well_conditioned(terms: list[Term], rest: Rest) -> Basis | None:
 
 
 def _candidates(terms: list[Term], size: int) -> Array:
-    """Return the columns to examine: all of a few, and of many only those that are nearly constant where not zero."""
+    """Return the columns to examine: all of a few, and of many only those that are nearly constant in size."""
     columns = terms[0].index if len(terms) == 1 else np.unique(np.concatenate([term.index for term in terms]))
     if len(columns) <= MAX_CANDIDATES:
         return np.sort(columns)
     flatness = np.zeros(size)
     for term in terms:
-        few = term.rows.probe.sample(40).matrix()
+        few = term.rows.magnitudes.matrix()
         squares = few.shape[0] * squared_norms(few, axis=0)
         own = np.ravel(few.sum(axis=0)) ** 2 / np.where(squares > 0, squares, np.inf)
         flatness[term.index] = np.maximum(flatness[term.index], own)

@@ -19,7 +19,7 @@ from cvxrobust.solvers.threads import in_runs
 
 T = TypeVar("T")
 
-BLOCK_ENTRIES = 200_000  # a block and its weighted copy stay in the processor's cache
+BLOCK_ENTRIES = 400_000  # a block and its weighted copy stay in the processor's cache
 BLOCK_ROWS = 2_000  # with fewer rows, adding up wide Hessians costs more than forming them
 THREADED_ENTRIES = 4_000_000
 PROBE_ROWS = 1_000
@@ -171,7 +171,7 @@ class Rows(RowSource):
 
     @cached_property
     def for_passes(self) -> "Rows":
-        if not self.intercept or sparse.issparse(self.X) or self.X.size > BLOCK_ENTRIES // 4:
+        if not self.intercept or sparse.issparse(self.X) or self.X.size > BLOCK_ENTRIES // 8:
             return self
         # On few rows, treating the intercept apart costs more than a copy does.
         X = np.ones((self.count, self.width), order="F")
@@ -201,7 +201,10 @@ class Rows(RowSource):
 
     def fitted(self, x: Array) -> Array:
         """Return ``X @ x``, with the intercept."""
-        return self.X @ x[:-1] + x[-1] if self.intercept else self.X @ x
+        X, slopes = self.X, x[:-1] if self.intercept else x
+        if len(slopes) > 300 and isinstance(X, np.ndarray) and 25 * np.count_nonzero(slopes) < len(slopes):
+            X, slopes = X[:, slopes != 0], slopes[slopes != 0]  # a lasso's few columns
+        return X @ slopes + x[-1] if self.intercept else X @ slopes
 
     def residuals(self, x: Array) -> Array:
         """Return ``y - X @ x``, with the intercept."""
@@ -230,7 +233,9 @@ class Rows(RowSource):
     def columns(self, chosen: Array) -> "Rows":
         """Return these rows with only the ``chosen`` columns, which are in increasing order."""
         intercept = self.intercept and len(chosen) > 0 and bool(chosen[-1] == self.width - 1)
-        return replace(self, X=self.X[:, chosen[: len(chosen) - intercept]], intercept=intercept)
+        X, chosen = self.X, chosen[: len(chosen) - intercept]
+        by_rows = isinstance(X, np.ndarray) and X.flags.c_contiguous  # where take is the faster way
+        return replace(self, X=X.take(chosen, axis=1, mode="clip") if by_rows else X[:, chosen], intercept=intercept)
 
     def squared(self) -> "Rows":
         """Return these rows with their entries and weights squared."""

@@ -18,7 +18,7 @@ MOST_THREADS = 8  # beyond this they would queue for the interpreter's lock
 
 
 class _Blas:
-    """BLAS's thread count belongs to the process, so the first fit to start lowers it and the last to end restores it."""
+    """BLAS's thread count belongs to the process, so the first fit lowers it and the last restores it."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0

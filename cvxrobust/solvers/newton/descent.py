@@ -52,6 +52,8 @@ class Plan(NamedTuple):
         The first damping: 1 from a poor start.
     patience : int
         The most steps on one working set, after which some other method is the better way.
+    pull : ndarray, optional
+        A guess at the force on each unknown, from which to choose the first working set.
     sizes, stiffness
         For a rest that holds loss rows: the whole problem's gauge, and the curvature that those rows give.
     """
@@ -63,6 +65,7 @@ class Plan(NamedTuple):
     sizes: Gauge | None = None
     stiffness: Array | None = None
     tuner: Tuner | None = None
+    pull: Array | None = None
 
     def tuned(self, terms: list[Term]) -> list[Term]:
         """Return the terms with the tuner's present losses."""
@@ -120,7 +123,8 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
         share, slow = proposal.decrease / unit if feasible else np.inf, max(0.03 * last_decrease, 10 * drift**2)
         if leaps := tuner is not None and share > STALE and tuner.leap(terms, step.x):
             terms = plan.tuned(given)
-        refresh, whole = cheap or share > min(STALE, slow), solved or leaps or not feasible
+        # After a leap the residuals are as large as before beside delta, so the Hessian is much the same.
+        refresh, whole = cheap or (share > min(STALE, slow) and not leaps), solved or leaps or not feasible
         if (found := _search(partial(_evaluate, terms, plan), state, proposal, refresh, whole)) is None:
             break
         state, feasible, last_decrease = found, True, share

@@ -22,13 +22,17 @@ DOUBTFUL = 1e-7
 _UNIT_GAUGE = Gauge(1.0, 0.0, 1.0, [], [])
 
 
-def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_iter: int = 500) -> Solution:
+def minimize(
+    terms: list[Term], rest: Rest, *, start: Array | None = None, pull: Array | None = None, max_iter: int = 500
+) -> Solution:
     """Minimise the sum of the terms and the rest.
 
     Parameters
     ----------
     start : ndarray, optional
         A point near the answer. Unknowns that it lacks start at zero.
+    pull : ndarray, optional
+        A guess at the answer's `Multipliers.separable`, which saves a pass in choosing the first working set.
     max_iter : int
         The most subproblems to solve on all the rows.
     """
@@ -36,7 +40,7 @@ def minimize(terms: list[Term], rest: Rest, *, start: Array | None = None, max_i
     x = None if start is None else np.concatenate([start, np.zeros(rest.size - len(start))])
     if not terms:
         return _verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=_UNIT_GAUGE)))
-    solution = _in_good_basis(terms, rest, x, max_iter)
+    solution = _in_good_basis(terms, rest, x, Plan(max_iter, pull=pull))
     failed = solution.status == "user_limit" and solution.iterations < max_iter
     doubtful = solution.status == "unbounded" or (solution.status == "optimal" and solution.optimality > DOUBTFUL)
     if (failed or doubtful) and _is_infeasible(rest):
@@ -52,13 +56,13 @@ def _is_infeasible(rest: Rest) -> bool:
     return descend([], bare, np.zeros(rest.size), Plan(1, sizes=_UNIT_GAUGE)).status == "infeasible"
 
 
-def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, max_iter: int) -> Solution:
+def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, plan: Plan) -> Solution:
     basis = in_row_space(terms, rest) or well_conditioned(terms, rest)
     if basis is None:
-        return _solve(terms, rest, x, max_iter, EXACT)
+        return _solve(terms, rest, x, plan)
     start = None if x is None else basis.forward(x)
     guess = basis.forward(first_guess(terms, rest))
-    solution = basis.back(_solve(basis.terms, basis.rest, start, max_iter, EXACT, guess))
+    solution = basis.back(_solve(basis.terms, basis.rest, start, Plan(plan.max_iter), guess))
     return replace(solution, rounding=gauge(terms, solution.x).rounding)
 
 
@@ -68,18 +72,16 @@ def _verdict(solution: Solution) -> Solution:
     return replace(solution, status="optimal_inaccurate") if failed else solution
 
 
-def _solve(
-    terms: list[Term], rest: Rest, x: Array | None, max_iter: int, tolerance: float, guess: Array | None = None
-) -> Solution:
-    warm, guess = x is not None, first_guess(terms, rest) if guess is None else guess
+def _solve(terms: list[Term], rest: Rest, x: Array | None, plan: Plan, guess: Array | None = None) -> Solution:
+    warm, (max_iter, tolerance) = x is not None, plan[:2]
     if x is None:
-        thin = thinned(terms)
-        rough = None if thin is None else _solve(thin, rest, None, 100, FAR, guess)
+        thin, guess = thinned(terms), first_guess(terms, rest) if guess is None else guess
+        rough = None if thin is None else _solve(thin, rest, None, Plan(100, FAR), guess)
         warm = rough is not None and rough.status == "optimal"
         x = rough.x if rough is not None and warm else guess
     solution = Solution(x, "user_limit", 0)
     if not any(isinstance(term.loss, PiecewiseLinear) for term in terms) and not _is_signal(terms, rest):
-        solution = _by_newton(terms, rest, x, Plan(max_iter, tolerance, WARM_DAMPING if warm else 1.0))
+        solution = _by_newton(terms, rest, x, plan._replace(damping=WARM_DAMPING if warm else 1.0))
         if solution.status == "infeasible" or solution.optimality <= max(OPTIMALITY_LIMIT / 2, tolerance * 2):
             return solution
     if solution.iterations >= max_iter:
@@ -114,7 +116,7 @@ def _by_newton(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
     solution = descend_sparsely(terms, rest, x, plan._replace(patience=12))
     if solution.status != "user_limit" or solution.iterations == plan.max_iter or any(_starved(terms, solution.x)):
         return solution
-    plan = plan._replace(max_iter=plan.max_iter - solution.iterations, damping=0.03)
+    plan = plan._replace(max_iter=plan.max_iter - solution.iterations, damping=0.03, pull=None)
     more = descend_sparsely(terms, rest, solution.x, plan)
     return replace(more, iterations=solution.iterations + more.iterations)
 

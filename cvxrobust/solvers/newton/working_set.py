@@ -35,7 +35,9 @@ def descend_sparsely(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Sol
     tolerance, rounding, damping = np.inf, None, plan.damping
     for round_number in range(plan.max_iter):
         x, iterations, multipliers = solution.x, solution.iterations, solution.multipliers
-        pull = _pull(local_model(plan.tuned(terms), x).gradient, rest, x, multipliers)
+        pull = None if round_number else plan.pull
+        if pull is None:
+            pull = _pull(local_model(plan.tuned(terms), x).gradient, rest, x, multipliers)
         rounding = 1e-11 * (np.abs(pull) + rest.l1) if rounding is None else rounding
         urge = np.maximum(np.where(rest.upper > 0, pull, -np.inf), np.where(rest.lower < 0, -pull, -np.inf))
         needed, excess = ~resting | (x != 0), urge - rest.l1 - rounding
