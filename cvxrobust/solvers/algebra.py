@@ -76,7 +76,9 @@ def plus_diagonal(matrix: Matrix, diagonal: Array) -> Matrix:
 
 def submatrix(matrix: Matrix, index: Array) -> Matrix:
     """Return the rows and columns ``index`` of a square matrix."""
-    return matrix if len(index) == matrix.shape[0] else matrix[index][:, index]
+    if len(index) == matrix.shape[0]:
+        return matrix
+    return matrix.take(index, 0).take(index, 1) if isinstance(matrix, np.ndarray) else matrix[index][:, index]
 
 
 def widened(matrix: Matrix, columns: Array, size: int) -> Matrix:

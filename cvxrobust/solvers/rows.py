@@ -188,7 +188,7 @@ class Rows(RowSource):
         return self._select(numbers, 0)
 
     def sample(self, size: int) -> "Rows":
-        return self if self.count < 2 * size and self.weights is None else super().sample(size)
+        return self if self.count <= 2 * size and self.weights is None else super().sample(size)
 
     def _select(self, index: Array | slice, first: int) -> "Rows":
         weights = None if self.weights is None else self.weights[index]

@@ -6,15 +6,16 @@ from functools import partial
 import numpy as np
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.mapped_rows import mapped
+from cvxrobust.solvers.mapped_rows import MappedRows, mapped
 from cvxrobust.solvers.newton.descent import FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.newton.model import local_model
+from cvxrobust.solvers.newton.starts import thinned
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Multipliers, Solution
 
-MIN_UNKNOWNS = 60  # with fewer, the whole Hessian is cheap
-FIRST_BATCH = 30
+MIN_UNKNOWNS = 64  # with fewer, the whole Hessian is cheap
+FIRST_BATCH = 40
 PRUNING_ROUNDS = 12  # after these the set only grows, so it cannot cycle
 
 
@@ -41,17 +42,19 @@ def descend_sparsely(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Sol
         rounding = 1e-11 * (np.abs(pull) + rest.l1) if rounding is None else rounding
         urge = np.maximum(np.where(rest.upper > 0, pull, -np.inf), np.where(rest.lower < 0, -pull, -np.inf))
         needed, excess = ~resting | (x != 0), urge - rest.l1 - rounding
-        violators = np.count_nonzero((excess > 0) & ~(working | needed))
+        violators = int(np.sum((excess > 0) & ~(working | needed)))
         if multipliers is not None and not violators and tolerance <= plan.tolerance:
             pull[working] = multipliers.separable
             return replace(solution, multipliers=multipliers._replace(separable=pull))
         working = _grown(needed | (working & (round_number >= PRUNING_ROUNDS)), excess)
         # While many unknowns are missing, a precise answer in the others would be wasted.
-        crowded = terms and 4 * violators > np.count_nonzero(needed)
+        crowded = terms and violators > max(int(needed.sum()), FIRST_BATCH // 4)
         tolerance = max(plan.tolerance, FAR if crowded else 0.0)
         remaining = plan._replace(max_iter=plan.max_iter - iterations, damping=damping)
         if 3 * np.count_nonzero(working) < 2 * rest.size:
-            solution = _descend_in(np.flatnonzero(working), terms, rest, x, remaining._replace(tolerance=tolerance))
+            on_sample = tolerance > plan.tolerance and round_number < 3 and plan.sizes is None
+            loose = remaining._replace(tolerance=tolerance)
+            solution = _descend_in(np.flatnonzero(working), terms, rest, x, loose, on_sample)
         if 3 * np.count_nonzero(working) >= 2 * rest.size or solution.status == "infeasible":
             solution, working = descend(terms, rest, x, remaining), np.ones(rest.size, dtype=bool)
         solution, damping = replace(solution, iterations=iterations + solution.iterations), WARM_DAMPING
@@ -73,17 +76,19 @@ def _pull(gradient: Array, rest: Rest, x: Array, multipliers: Multipliers | None
 def _grown(working: Array, excess: Array) -> Array:
     """Add the worst violators, at most doubling the set, and a few near misses, which often enter next."""
     excess, count = np.where(working, -np.inf, excess), int(working.sum())
-    batch = min(max(count, FIRST_BATCH), int(np.sum(excess > 0)) + max(count // 8, FIRST_BATCH // 3))
+    batch = min(max(count, FIRST_BATCH), int(np.sum(excess > 0)) + max(count // 5, FIRST_BATCH // 4))
     working[np.argpartition(-excess, min(batch, len(excess) - 1))[:batch]] = True
     return working
 
 
-def _descend_in(chosen: Array, terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
+def _descend_in(chosen: Array, terms: list[Term], rest: Rest, x: Array, plan: Plan, on_sample: bool) -> Solution:
     narrow = []
     for term in terms:
         own = np.flatnonzero(np.isin(term.index, chosen))
-        rows = mapped(term.rows, partial(Rows.columns, chosen=own), len(own))
-        narrow.append(replace(term, rows=rows, columns=np.searchsorted(chosen, term.index[own])))
+        part = partial(Rows.columns, chosen=own)
+        lazy = replace(term, rows=MappedRows(term.rows, part), columns=np.searchsorted(chosen, term.index[own]))
+        thin = thinned([lazy]) if on_sample and term.rows.count > 200 * len(own) else None
+        narrow += thin or [replace(lazy, rows=mapped(term.rows, part, len(own)))]
     stiffness = None if plan.stiffness is None else plan.stiffness[chosen]
     solution = descend(narrow, rest.restricted(chosen), x[chosen], plan._replace(stiffness=stiffness))
     x = np.zeros(rest.size)

@@ -99,26 +99,33 @@ def _stationary_point(
 ) -> tuple[Array, Array, Array, float]:
     """Solve for the free unknowns and the active rows' slopes. Also return the pull on each unknown, and the error."""
     rest, hinges = program.rest, program.hinges
-    free, active = np.flatnonzero(left < right), np.flatnonzero(sides == 0)
-    slopes = np.where(sides == 0, slopes, np.where(sides > 0, hinges.high, hinges.low))
+    (free,), (active,) = (left < right).nonzero(), (sides == 0).nonzero()
     l1_slopes = np.where(left >= program.kinks, rest.l1, -rest.l1)[free]
-    rows, offset, softness = hinges.matrix[active], hinges.offset[active], hinges.softness[active]
-    free_rows, firmness = rows[:, free], 1 / (softness + GIVE)
-    system = submatrix(program.hessian, free)
-    solve = factorize(system + gram(free_rows, firmness) if len(active) else system, 1e-13)
-    step, previous = step.copy(), np.inf
-    size = 1 + np.abs(rest.linear[free]) + np.abs(l1_slopes)
+    system, force = submatrix(program.hessian, free), -rest.linear
+    if len(sides):
+        slopes = np.where(sides == 0, slopes, np.where(sides > 0, hinges.high, hinges.low))
+    if len(active):
+        rows, offset, softness = hinges.matrix[active], hinges.offset[active], hinges.softness[active]
+        free_rows, firmness, noise = rows[:, free], 1 / (softness + GIVE), program.noise[active]
+        system = system + gram(free_rows, firmness)
+    solve, step, previous = factorize(system, 1e-13), step.copy(), np.inf
+    size = 1 + np.abs(force[free]) + np.abs(l1_slopes)
     for refinement in range(12):
-        pull = -(rest.linear + program.hessian @ step + hinges.matrix.T @ slopes)
-        imbalance, miss = pull[free] - l1_slopes, rows @ step - offset - softness * slopes[active]
+        pull = force - program.hessian @ step
+        if len(sides):
+            pull -= hinges.matrix.T @ slopes
+        imbalance = pull[free] - l1_slopes
         error = (np.abs(imbalance) / size).max(initial=0.0)
-        error = ((np.abs(miss) - program.noise[active]) * (1 + np.abs(slopes[active]))).max(initial=error)
-        if refinement and (error < 1e-15 or (refinement > 1 and error > previous / 2) or refinement == 11):
+        if len(active):
+            miss = rows @ step - offset - softness * slopes[active]
+            error = ((np.abs(miss) - noise) * (1 + np.abs(slopes[active]))).max(initial=error)
+            imbalance -= free_rows.T @ (firmness * miss)
+        is_exact = error < (1e-15 if len(active) else 1e-12)
+        if refinement and (is_exact or (refinement > 1 and error > previous / 2) or refinement == 11):
             break
-        change = solve(imbalance - free_rows.T @ (firmness * miss))
+        change, previous = solve(imbalance), error
         step[free] += change
-        slopes[active] += firmness * (free_rows @ change + miss)
-        previous = error
+        if len(active):
+            slopes[active] += firmness * (free_rows @ change + miss)
     # A step that only the factorisation's shift kept finite is no answer.
-    reach = np.abs(step).max()
-    return step, slopes, pull, error / min(1 + reach, 1e3)
+    return step, slopes, pull, error / min(1 + np.abs(step).max(), 1e3)

@@ -1,6 +1,6 @@
 """The subproblem in the step, in units in which its objective, unknowns and rows are all of order one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from cvxrobust.solvers.rest import Cones, Hinges, Rest, hinge_gaps, join_hinges
 from cvxrobust.solvers.solution import Multipliers
 
 EPSILON = float(np.finfo(float).eps)
+NONE = np.zeros(0)
 SMALL_MATRIX = 40_000  # entries, up to which sparse bookkeeping costs more than it saves
 
 
@@ -88,29 +89,23 @@ class Units(NamedTuple):
 
 def scaled_program(gradient: Array, hessian: Matrix, rest: Rest, x: Array, units: Units) -> Program:
     """Return the program in the step from ``x``. The gradient and Hessian include the rest's own."""
-    hinges = _hinges(rest)
     unit, columns, rows, _ = units
-    noise = 8 * EPSILON * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
-    hinges = Hinges(
-        scaled(hinges.matrix, 1 / rows, columns),
-        -hinges.arguments(x) / rows,
-        hinges.low * (rows / unit),
-        hinges.high * (rows / unit),
-        hinges.softness * (unit / rows) / rows,
-    )
+    hinges, noise = _hinges(rest), rows
+    if len(rows):
+        noise = 8 * EPSILON * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
+        matrix, offset, worth = scaled(hinges.matrix, 1 / rows, columns), -hinges.arguments(x) / rows, rows / unit
+        hinges = Hinges(matrix, offset, hinges.low * worth, hinges.high * worth, hinges.softness / worth / rows)
     cones = rest.cones
     if cones is not None:
         offset = (cones.offset - cones.matrix @ x) / units.cones
         cones = Cones(scaled(cones.matrix, 1 / units.cones, columns), offset, cones.kinds)
     lower, upper, worth = (rest.lower - x) / columns, (rest.upper - x) / columns, columns / unit
-    rest = replace(
-        rest, linear=gradient * worth, l1=rest.l1 * worth, lower=lower, upper=upper, hinges=None, cones=cones
-    )
+    rest = Rest(gradient * worth, np.zeros(len(x)), rest.l1 * worth, lower, upper, cones=cones)
     return Program(scaled(hessian, worth, columns), rest, hinges, -x / columns, noise)
 
 
 def _hinges(rest: Rest) -> Hinges:
-    return rest.hinges or Hinges(np.zeros((0, rest.size)), *np.zeros((4, 0)))
+    return rest.hinges or Hinges(np.zeros((0, rest.size)), NONE, NONE, NONE, NONE)
 
 
 def natural_units(gradient: Array, curvature: Array, rest: Rest, x: Array, unit: float) -> Units:
@@ -121,7 +116,7 @@ def natural_units(gradient: Array, curvature: Array, rest: Rest, x: Array, unit:
     units = _with_rows(unit, columns, rest)
     # A start that is far from feasible makes for a long step, whatever the curvature.
     outside = np.maximum(rest.lower - x, x - rest.upper) / columns
-    zoom = max((hinges.violations(x) / units.hinges).max(initial=1.0), outside.max())
+    zoom = max(1.0, outside.max(), 0.0 if rest.hinges is None else (hinges.violations(x) / units.hinges).max(initial=0))
     return units if zoom == 1 else zoomed(units, zoom)
 
 
@@ -145,6 +140,8 @@ def confinement(units: Units, rest: Rest, x: Array, moved: Array) -> Array | Non
         offsets, magnitudes = np.abs(cones.offset), abs(cones.matrix)
         small = (cones.largest(offsets) > 0) & (cones.largest(magnitudes @ np.abs(moved)) < 1e-3 * units.cones)
         suspects.append((magnitudes, cones.largest(magnitudes @ np.abs(x) + offsets), small, units.cones))
+    if not suspects:
+        return None
     pull = np.zeros(rest.size)
     for magnitudes, sizes, flagged, row_units in suspects:
         pull += magnitudes.T @ (1 / np.where(flagged & (sizes < 1e-3 * row_units), sizes, np.inf))
@@ -173,6 +170,8 @@ def balanced(units: Units, rest: Rest) -> Units:
 
 
 def _with_rows(unit: float, columns: Array, rest: Rest) -> Units:
+    if rest.hinges is None and rest.cones is None:
+        return Units(unit, columns, NONE, NONE)
     hinges = _hinges(rest)
     rows, cone_rows = _row_sizes(columns, hinges, rest.cones)
     if not rows.all():  # a row without unknowns is sized by its slopes or, if it is a constraint, by its offset

@@ -135,6 +135,8 @@ def _attempt(
 def _from_guess(program: Program, slopes: Array | None) -> Point | None:
     hinges = program.hinges
     t = -hinges.offset
+    if not len(t):
+        return active_set(program, np.zeros(program.rest.size), t, t, patience=0)
     if slopes is None:
         slopes = hinge_slopes(t, *hinges[2:])
     beyond = t - hinges.softness * slopes
