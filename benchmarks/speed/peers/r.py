@@ -69,8 +69,9 @@ def rlm_bootstrap(task: Task) -> Side:
 def quantreg(task: Task, method: str) -> Side:
     """It has no dead zone, and solves l1 in its place."""
     task = replace(task, loss=cr.L1()) if isinstance(task.loss, cr.DeadZone) else task
-    design = "S" if method == "sfn" else "X"
-    code = f"quantreg::rq.fit.{method}({design}, y, tau = {getattr(task.loss, 'tau', 0.5)})$coef"
+    # The sparse method's default work space is too small for a Gram matrix that is full.
+    data = "S, y, control = list(tmpmax = ncol(X)^2)" if method == "sfn" else "X, y"
+    code = f"quantreg::rq.fit.{method}({data}, tau = {getattr(task.loss, 'tau', 0.5)})$coef"
     side = _side(task, "quantreg", code, Convex(task))
     if method == "sfn":
         evaluate("S <- SparseM::as.matrix.csr(X); NULL")
