@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from benchmarks.speed import timing
 from benchmarks.speed.cases import Case
@@ -15,6 +16,7 @@ from benchmarks.speed.task import Entrant, Side, Task
 
 US = "cvxrobust"
 ACCURATE = 1e-8  # no peer is asked for a smaller gap than this
+USE_BLAS = ("scikit-learn", "statsmodels", "skglm", "lstsq")
 WARMING_LIMIT = 600.0
 
 
@@ -113,7 +115,13 @@ class Contest:
             outcome = Outcome("ok", seconds, side.objective, self._judge(name, side.objective, answer))
             if not self._gap(outcome) > target:
                 break
-        return outcome._replace(seconds=timing.best(run, seconds, least_runs)) if self.repeat else outcome
+        if not self.repeat:
+            return outcome
+        seconds = timing.best(run, seconds, least_runs)
+        if name in USE_BLAS:  # they are often faster without its threads
+            with threadpool_limits(1):
+                seconds = min(seconds, timing.best(run, timing.once(run, 60 + 10 * seconds).seconds, least_runs))
+        return outcome._replace(seconds=seconds)
 
     def _judge(self, name: str, objective: Any, answer: Any) -> Any:
         if objective is None:

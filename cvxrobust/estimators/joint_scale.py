@@ -16,6 +16,7 @@ from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource, Term
 from cvxrobust.solvers.solution import Solution
 
+MANY_ROWS = 20_000  # the median then hops between residuals 1e-4 apart, and its seventh digit takes several passes
 LINEAR = 0.2  # up to this relative change in the scale, the gradient follows it linearly
 
 
@@ -48,6 +49,8 @@ def descend_jointly(
             return rough, rough_scale  # it would collapse on all the rows too, at ten times the cost
         if rough.status == "optimal":
             x, scale, plan = rough.x, rough_scale, plan._replace(damping=WARM_DAMPING)
+    if term.rows.count > MANY_ROWS:
+        plan = plan._replace(tolerance=max(plan.tolerance, 3e-12))
     tuner = _ScaleTuner(rule, scale or typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL)
     return descend_sparsely([term], rest, x, plan._replace(tuner=tuner)), tuner.scale
 
@@ -67,8 +70,8 @@ class _ScaleTuner:
         loss = with_scale(term.loss, self.scale)
         return [Term(term.rows, loss, term.factor * normaliser(loss), term.columns)]
 
-    def observer(self, terms: list[Term], fresh: bool) -> Observer:
-        return partial(_observe, None if terms[0].rows.is_local else self.rule.centre(self.scale), fresh)
+    def observer(self, terms: list[Term]) -> Observer:
+        return partial(_observe, None if terms[0].rows.is_local else self.rule.centre(self.scale))
 
     def leap(self, terms: list[Term], x: Array) -> bool:
         (term,) = terms
@@ -97,8 +100,8 @@ class _ScaleTuner:
 
 
 def _observe(
-    centre: float | None, fresh: bool, block: Rows, r: Array, slope: Array, curvature: Array
+    centre: float | None, block: Rows, r: Array, slope: Array, curvature: Array | None
 ) -> tuple[Array | None, Sizes]:
     # The normalised psi is homogeneous in r and the scale, which gives its derivative in the latter.
-    drift = block.transpose_dot(block.weigh(slope - r * curvature)) if fresh else None
+    drift = None if curvature is None else block.transpose_dot(block.weigh(slope - r * curvature))
     return drift, sizes_of(block, r, centre)

@@ -147,13 +147,16 @@ def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Arra
     """Return each coefficient's degrees of freedom.
 
     With a kinked loss, a coefficient's error rests on those residuals near a kink that bear on it, which may be few.
+    So it does with a redescending one, whose curvature is a small difference of large sums.
     """
     df = np.full(len(fit.x), scores.df)
-    if scores.equation.kinks:
+    if scores.equation.kinks or scores.equation.resists_leverage:
         moves, influence = np.flatnonzero(frame.lengths), _influence(frame, scores, bread)
         total, squares = fit.rows.reduce(partial(_density_shares, scores, frame, influence))
         near = np.divide(total**2, squares, out=np.zeros(len(moves)), where=squares > 0)
-        df[moves] = density_df(fit.weighting.count - frame.rank, np.maximum(near, FEWEST_NEAR_KINK))
+        df[moves] = density_df(
+            fit.weighting.count - frame.rank, np.maximum(near, FEWEST_NEAR_KINK if scores.equation.kinks else 1.5)
+        )
     return df
 
 
@@ -166,7 +169,7 @@ def _density_shares(scores: Scores, frame: Frame, influence: Array, rows: Rows) 
     slopes = scores.slopes(rows.residuals(scores.x)) / scores.slope
     near = rows.take(np.flatnonzero(slopes))
     weights, own = scores.weighting.of(near)
-    shares = slopes[slopes > 0, None] * (frame.columns(near) @ influence) ** 2
+    shares = slopes[slopes != 0, None] * (frame.columns(near) @ influence) ** 2
     return weights @ shares, (weights * own) @ shares**2
 
 

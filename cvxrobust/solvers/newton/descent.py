@@ -31,8 +31,8 @@ class Tuner(Protocol):
     def applied(self, terms: list[Term]) -> list[Term]:
         """Return the terms with the present losses."""
 
-    def observer(self, terms: list[Term], fresh: bool) -> Observer:
-        """Return what to gather from each block of a pass, which is ``fresh`` if it forms a Hessian."""
+    def observer(self, terms: list[Term]) -> Observer:
+        """Return what to gather from each block of a pass."""
 
     def leap(self, terms: list[Term], x: Array) -> bool:
         """If the residuals at ``x`` are far smaller than the losses expect, change those, and say so."""
@@ -124,7 +124,10 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
         if leaps := tuner is not None and share > STALE and tuner.leap(terms, step.x):
             terms = plan.tuned(given)
         # After a leap the residuals are as large as before beside delta, so the Hessian is much the same.
-        refresh, whole = cheap or (share > min(STALE, slow) and not leaps), solved or leaps or not feasible
+        refresh, whole = (
+            cheap or (share > min(STALE, slow) and not leaps),
+            solved or leaps or not feasible or share < min(10 * drift**2, 1e-8),
+        )
         if (found := _search(partial(_evaluate, terms, plan), state, proposal, refresh, whole)) is None:
             break
         state, feasible, last_decrease = found, True, share
@@ -133,9 +136,7 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
 
 
 def _evaluate(terms: list[Term], plan: Plan, x: Array, damping: float | None) -> Model:
-    return local_model(
-        terms, x, damping, None if plan.tuner is None else plan.tuner.observer(terms, damping is not None)
-    )
+    return local_model(terms, x, damping, None if plan.tuner is None else plan.tuner.observer(terms))
 
 
 def _propose(state: State, step: Step, rest: Rest, sizes: Gauge) -> Proposal:

@@ -14,7 +14,7 @@ from cvxrobust.solvers.solution import Unsuitable
 
 MAX_HESSIAN_ENTRIES = 10_000**2
 
-Observer = Callable[[Rows, Array, Array, Array], Any]
+Observer = Callable[[Rows, Array, Array, Array | None], Any]  # of a block, its residuals, psi and any psi_prime
 
 
 class Model(NamedTuple):
@@ -49,10 +49,10 @@ def _block_sums(
     loss: Loss, x: Array, damping: float | None, observer: Observer | None, block: Rows
 ) -> tuple[Array, Matrix | None, Any]:
     r, loss = block.residuals(x), loss.on(block) if hasattr(loss, "on") else loss
-    slope, curvature = loss.derivatives(r)
+    slope, curvature = (loss.psi(r), None) if damping is None else loss.derivatives(r)
     observed = observer and observer(block, r, slope, curvature)
     hessian = None
-    if damping is not None:
+    if curvature is not None:
         if (edge := getattr(loss, "edge", None)) is not None:
             curvature = np.maximum(curvature, np.abs(slope) * damping / np.maximum(np.abs(r), edge))
         hessian = block.gram(block.weigh(curvature))
