@@ -154,9 +154,8 @@ def sandwich_df(fit: Fitted, frame: Frame, scores: Scores, bread: Array) -> Arra
         moves, influence = np.flatnonzero(frame.lengths), _influence(frame, scores, bread)
         total, squares = fit.rows.reduce(partial(_density_shares, scores, frame, influence))
         near = np.divide(total**2, squares, out=np.zeros(len(moves)), where=squares > 0)
-        df[moves] = density_df(
-            fit.weighting.count - frame.rank, np.maximum(near, FEWEST_NEAR_KINK if scores.equation.kinks else 1.5)
-        )
+        near = np.maximum(near, FEWEST_NEAR_KINK if scores.equation.kinks else 1.5)
+        df[moves] = np.maximum(density_df(fit.weighting.count - frame.rank, near), 1)
     return df
 
 

@@ -83,7 +83,9 @@ class Problem:
         floor = np.clip(ZERO * (size + terms), 1e-75, 1e70)
         squares = passes.squares(self.rows, xs, floor)
         tangent = self.criterion.tangent(squares, floor, guess, rough)
-        if len(exact := np.flatnonzero(tangent.scale <= floor)):
+        # Coefficients that chase a gross outlier can round away all the noise, which is no exact fit.
+        resolved = floor <= max(1e-4 * self.rows.response_spread, 1e3 * ZERO * size, 1e-75)
+        if len(exact := np.flatnonzero((tangent.scale <= floor) & resolved)):
             # Their criterion is zero but for rounding. Rank them below all others, by the rows that they miss.
             missed = squares.take(exact).moments(floor[exact])[0]
             tangent.value[exact] = max(ZERO * size, 1e-75) ** 2 * (0.1 + missed) / 100

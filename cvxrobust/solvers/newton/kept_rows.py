@@ -68,8 +68,9 @@ def _stiffness(splits: list[Split], sizes: Gauge, size: int) -> Array:
         term = split.term
         rows = split.kept if split.tangents is None else term.rows.probe
         squares = np.append(squared_norms(rows.X, axis=0) / rows.count, np.ones(int(rows.intercept)))
-        if split.tangents is not None:  # a rare column may be missing from the probe
-            squares[: rows.X.shape[1]] += squared_norms(split.kept.X, axis=0) / term.rows.count
+        if split.tangents is not None and (totals := term.rows.column_squares) is not None:
+            # A rare column may be missing from the probe.
+            squares = np.maximum(squares, totals / (term.rows.total_weight**2 / term.rows.weighted_count))
         stiffness[term.index] += (
             term.factor * term.rows.total_weight * typical_slope(term.loss, spread) / spread * squares
         )

@@ -14,7 +14,7 @@ from cvxrobust.solvers.newton.smoothing import approach
 from cvxrobust.solvers.newton.splits import keeps_all
 from cvxrobust.solvers.newton.starts import first_guess, thinned
 from cvxrobust.solvers.newton.working_set import descend_sparsely
-from cvxrobust.solvers.rest import Rest
+from cvxrobust.solvers.rest import Hinges, Rest
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
 
@@ -52,7 +52,11 @@ def minimize(
 
 def _is_infeasible(rest: Rest) -> bool:
     """Judge the constraints alone. Whether they can be met does not depend on the losses, which can obscure it."""
-    bare = replace(Rest.empty(rest.size), lower=rest.lower, upper=rest.upper, hinges=rest.hinges, cones=rest.cones)
+    hinges = rest.hinges
+    if hinges is not None:
+        walls = np.flatnonzero((hinges.softness == 0) & np.isinf(hinges.high - hinges.low))
+        hinges = Hinges(*(field[walls] for field in hinges)) if len(walls) else None
+    bare = replace(Rest.empty(rest.size), lower=rest.lower, upper=rest.upper, hinges=hinges, cones=rest.cones)
     return descend([], bare, np.zeros(rest.size), Plan(1, sizes=_UNIT_GAUGE)).status == "infeasible"
 
 

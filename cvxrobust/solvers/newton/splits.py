@@ -78,12 +78,14 @@ def _weighted(block: Rows) -> Array:
 
 
 def _near_rows(shape: Ramps, x: Array, band: float, limit: int, block: Rows) -> tuple[Array, Candidates]:
-    r, shape = block.residuals(x), shape.on(block)
+    r, usual, shape = block.residuals(x), shape.edge, shape.on(block)
     distances = shape.distances(r) / shape.edge
     near = np.flatnonzero(block.weigh(distances <= band))
     numbers = block.first + near
     # Rows that tie at a kink are thinned evenly, by the fractional parts of multiples of the golden ratio.
+    # Those of high leverage come first.
     keys = np.maximum(distances[near], 1) * (1 + 1e-3 * (numbers * 0.6180339887498949 % 1))
+    keys *= (usual / np.broadcast_to(shape.edge, r.shape)[near]) ** 0.01
     return block.transpose_dot(block.weigh(shape.psi(r))), Candidates(numbers, keys).best(limit)
 
 

@@ -47,7 +47,9 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
         changes = int(np.count_nonzero(strayed | released) + np.count_nonzero(new_sides != sides))
         slopes = np.minimum(np.maximum(slopes, hinges.low), hinges.high)
         if changes == 0:
-            return Point(step, Multipliers(pull, slopes, np.zeros(0)), error) if error < 100 * TOLERANCE else None
+            # A long step has more rounding, but one that only the factorisation's shift kept finite is no answer.
+            holds = error < 100 * TOLERANCE * min(1 + np.abs(step).max(), 1e3)
+            return Point(step, Multipliers(pull, slopes, np.zeros(0)), error) if holds else None
         if len(sides) and changes >= fewest and (patience := patience - 1) < 0:
             break
         sides, fewest = new_sides, min(fewest, changes)
@@ -127,5 +129,4 @@ def _stationary_point(
         step[free] += change
         if len(active):
             slopes[active] += firmness * (free_rows @ change + miss)
-    # A step that only the factorisation's shift kept finite is no answer.
-    return step, slopes, pull, error / min(1 + np.abs(step).max(), 1e3)
+    return step, slopes, pull, error

@@ -125,15 +125,16 @@ def zoomed(units: Units, zoom: float) -> Units:
     return Units(zoom * units.objective, zoom * units.unknowns, zoom * units.hinges, zoom * units.cones)
 
 
-def confinement(units: Units, rest: Rest, x: Array, moved: Array) -> Array | None:
+def confinement(units: Units, rest: Rest, x: Array, moved: Array | None = None) -> Array | None:
     """Return how far each unknown can go in the constraints that the move from ``x`` may have overlooked, if any.
 
-    Outliers can make the natural step so long that a whole simplex, say, is within the tolerances.
+    Outliers can make the natural step so long that a whole simplex, say, is within the tolerances. With no move,
+    ``x`` itself is judged, and rows without an offset count too.
     """
-    suspects = []
+    suspects, is_end, moved = [], moved is None, x if moved is None else moved
     if (hinges := rest.hinges) is not None:
         offsets, magnitudes = np.abs(hinges.offset), abs(hinges.matrix)
-        broken = (offsets > 0) & (hinges.violations(moved) > 1e-8 * (magnitudes @ np.abs(moved) + offsets))
+        broken = ((offsets > 0) | is_end) & (hinges.violations(moved) > 1e-8 * (magnitudes @ np.abs(moved) + offsets))
         if broken.any():
             suspects.append((magnitudes, magnitudes @ np.abs(x) + offsets, broken, units.hinges))
     if (cones := rest.cones) is not None:

@@ -84,20 +84,18 @@ def minimize_quadratic(
     if (rest.lower > rest.upper).any():
         return Step(x, "infeasible")
     curvature = hessian.diagonal() if stiffness is None else hessian.diagonal() + stiffness
-    attempt = partial(_attempt, partial(scaled_program, gradient, hessian, rest, x), rest, x, unit)
-    units = natural_units(gradient, curvature, rest, x, unit)
-    best = attempt(units, guess=stiffness is None, slopes=slopes)
-    # The units were a guess. Where the answer is poor, try those that it suggests, which may also overturn a verdict.
-    for _ in range(2):
-        if best.error < GOOD_ENOUGH:
-            break
-        is_long = best.step.status == "optimal" and 100 < best.length < np.inf
-        other = attempt(zoomed(best.units, best.length) if is_long else balanced(best.units, rest))
-        best = other if other.error < (best.error if best.step.status == "optimal" else ACCURATE) else best
-        if not is_long:
-            break
+    attempt = partial(_attempt, gradient, hessian, rest, x, unit)
+    best = _improved(
+        attempt(natural_units(gradient, curvature, rest, x, unit), stiffness is None, slopes), attempt, rest
+    )
+    forces = np.abs(gradient) + rest.l1
     if best.step.status == "optimal" and (limits := confinement(best.units, rest, x, best.step.x)) is not None:
-        best = attempt(capped(best.units, limits, rest, np.abs(gradient) + rest.l1, curvature))
+        best = attempt(capped(best.units, limits, rest, forces, curvature))
+    # The end of a step that comes from far away may have too few digits left to meet the constraints.
+    if best.error < USABLE and (limits := confinement(best.units, rest, best.step.x)) is not None:
+        moved, units = best.step.x, capped(best.units, limits, rest, forces, curvature)
+        closer = _attempt(gradient + hessian @ (moved - x), hessian, rest, moved, unit, units)
+        best = closer if closer.error < GOOD_ENOUGH else best
     return best.step if best.error < USABLE or best.step.status != "optimal" else Step(x, "failed")
 
 
@@ -111,7 +109,8 @@ class Attempt(NamedTuple):
 
 
 def _attempt(
-    scale: Callable[[Units], Program],
+    gradient: Array,
+    hessian: Matrix,
     rest: Rest,
     x: Array,
     unit: float,
@@ -119,7 +118,7 @@ def _attempt(
     guess: bool = False,
     slopes: Array | None = None,
 ) -> Attempt:
-    program, point = scale(units), None
+    program, point = scaled_program(gradient, hessian, rest, x, units), None
     if guess and rest.cones is None:
         point = _from_guess(program, None if slopes is None else slopes * units.hinges / units.objective)
     point, status = (point, "optimal") if point else _from_scratch(program)
@@ -128,8 +127,23 @@ def _attempt(
     moved = np.where(np.abs(point.step - program.kinks) < 1e-14, 0.0, x + units.unknowns * point.step)
     moved = np.where(point.step <= program.rest.lower, rest.lower, np.maximum(moved, rest.lower))
     moved = np.where(point.step >= program.rest.upper, rest.upper, np.minimum(moved, rest.upper))
-    step = Step(moved, status, units.restored(point.multipliers), point.error * units.objective / unit)
-    return Attempt(step, units, point.error, np.abs(point.step).max())
+    # A force that is left unbalanced does work in proportion to the distances at stake.
+    length = np.abs(point.step).max()
+    error = point.error * max(length / 10, 1.0) * units.objective / unit
+    return Attempt(Step(moved, status, units.restored(point.multipliers), error), units, point.error, length)
+
+
+def _improved(best: Attempt, attempt: Callable[[Units], Attempt], rest: Rest) -> Attempt:
+    """The units were a guess. Where the answer is poor, try those that it suggests, which may overturn a verdict."""
+    for _ in range(2):
+        if best.error < GOOD_ENOUGH:
+            break
+        is_long = best.step.status == "optimal" and 100 < best.length < np.inf
+        other = attempt(zoomed(best.units, best.length) if is_long else balanced(best.units, rest))
+        best = other if other.error < (best.error if best.step.status == "optimal" else ACCURATE) else best
+        if not is_long:
+            break
+    return best
 
 
 def _from_guess(program: Program, slopes: Array | None) -> Point | None:
