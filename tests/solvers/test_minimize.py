@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.optimize import linprog
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from cvxrobust.losses import L1, RSBN, DeadZone, Huber, Quantile, Squared
 from cvxrobust.solvers.measures import loss_change
@@ -112,6 +113,14 @@ def test_a_ridge_on_very_many_columns_is_stationary(is_sparse):
     assert_stationary(term, rest, minimize([term], rest))
 
 
+def test_a_rare_column_is_as_accurate_as_the_others():
+    X, y = data(300_000, 4)
+    X[:, 3] = np.arange(len(y)) % 60_000 == 7
+    rows = Rows(X, y, None, True)
+    solution = minimize([Term(rows, RSBN(3.0))], Rest.empty(5))
+    assert abs(X[:, 3] @ RSBN(3.0).psi(rows.residuals(solution.x))) < 1e-6
+
+
 def test_high_powers_of_one_column_reach_the_least_squares_fit():
     t = np.linspace(1, 2, 400)
     X, y = t[:, None] ** np.arange(1, 9), np.sin(9 * t)
@@ -152,3 +161,13 @@ def test_a_huge_dense_hessian_is_refused_with_the_limit(loss):
     X, y = data(20, 200_000)
     with pytest.raises(Unsuitable, match="10,000 dense columns"):
         minimize([Term(Rows(X, y), loss)], Rest.empty(200_000))
+
+
+def test_threads_give_the_same_sums_and_leave_blas_as_it_was():
+    X, y = data(250_000, 20)
+    with threadpool_limits(2):
+        before = threadpool_info()
+        gram, ys = Rows(X, y).reduce(lambda block: (block.gram(np.ones(block.count)), [block.y]))
+        assert threadpool_info() == before
+    np.testing.assert_allclose(gram, X.T @ X, rtol=1e-12)
+    np.testing.assert_array_equal(np.concatenate(ys), y)

@@ -10,7 +10,11 @@ from tests.stress.generator import generate
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="the time limit needs interval timers")
 
 
-@pytest.mark.parametrize("seed", [*range(40), 10457])
+# Odd units, timestamps or gross outliers beside constraints, ties and exact fits.
+HARD_SEEDS = [10457, 10624, 11396, 20141, 30663, 31574, 31821, 40536, 41925, 42381]
+
+
+@pytest.mark.parametrize("seed", [*range(40), *HARD_SEEDS])
 def test_a_random_problem_comes_out_right(seed):
     case = generate(seed)
     outcome = check(case)

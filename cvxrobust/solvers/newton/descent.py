@@ -100,7 +100,7 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
     sizes, feasible, tailed = plan.sizes or gauge(terms, x), rest.admits(x), any(hasattr(t.loss, "edge") for t in terms)
     # A linear reward can outweigh linear tails, though never their quadratic model. Then the steps run away.
     runaway = 1e9 * sizes.unit if tailed and rest.linear.any() else np.inf
-    slopes, last_decrease, drift, iteration = None, np.inf, 0.0, 0
+    tolerance, slopes, last_decrease, drift, iteration = _tolerance(given, plan), None, np.inf, 0.0, 0
     for iteration in range(1, min(plan.max_iter, plan.patience) + 1):
         if tuner is not None:
             model, drift = tuner.retune(terms, state.x, state.model)
@@ -114,7 +114,7 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
             return Solution(state.x, step.status if certain else "user_limit", iteration)
         proposal, slopes = _propose(state, step, rest, sizes), step.multipliers.hinges
         excess, unit = max(proposal.decrease - proposal.noise, 0.0) if terms else 0.0, sizes.unit * sizes.core
-        solved = not terms or (feasible and excess <= plan.tolerance * unit)
+        solved = not terms or (feasible and excess <= tolerance * unit)
         if solved and drift**2 <= plan.tolerance + proposal.noise / sizes.unit:
             optimality = excess / sizes.unit + step.error
             return Solution(step.x, "optimal", iteration, step.multipliers, optimality, *sizes[:2])
@@ -133,6 +133,12 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
         state, feasible, last_decrease = found, True, share
         sizes = gauge(terms, state.x) if share > STALE and plan.sizes is None else sizes
     return Solution(state.x, "user_limit", iteration, None, np.inf, *sizes[:2])
+
+
+def _tolerance(terms: list[Term], plan: Plan) -> float:
+    """Return the plan's tolerance, or less if an exact fit has a coefficient that rests on a few of many rows."""
+    many = [term.rows for term in terms if plan.tolerance < 1e-10 and term.rows.count > 10_000 and term.rows.is_local]
+    return min([plan.tolerance, *(1e-10 / rows.count for rows in many if rows.column_squares is not None)])
 
 
 def _evaluate(terms: list[Term], plan: Plan, x: Array, damping: float | None) -> Model:
