@@ -11,7 +11,7 @@ from cvxrobust._cvxpy.nodes import Node
 from cvxrobust._cvxpy.results import assign, flat_value, values_kept
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import squared_norms
-from cvxrobust.solvers.measures import gauge, loss_change
+from cvxrobust.solvers.measures import ROUNDING, gauge, loss_change
 from cvxrobust.solvers.reading.read_problem import Folded
 
 
@@ -35,7 +35,7 @@ class Yardstick:
             change += self._leftover_at(x) - self._leftover_at(best)
         if np.isnan(change):
             return np.inf
-        return float(np.sign(change) * max(abs(change) - self._sizes.rounding, 0.0) / self._sizes.unit)
+        return float(np.sign(change) * max(abs(change) - self._rounding, 0.0) / self._sizes.unit)
 
     def violation(self, x: Array) -> float:
         """Return the worst violation of a constraint, as a share of the size of its terms."""
@@ -49,6 +49,16 @@ class Yardstick:
             amounts = self._at(x, lambda: [violation_of(constraint) for constraint in constraints])
             shares.append(np.array(amounts) / self._constraint_sizes)
         return float(np.nan_to_num(np.concatenate(shares), nan=np.inf, posinf=np.inf).max(initial=0.0))
+
+    @cached_property
+    def _rounding(self) -> float:
+        """The change in the objective that rounding can cause, in the losses and in the penalties' rows."""
+        hinges = self._folded.direct.rest.hinges
+        if hinges is None:
+            return self._sizes.rounding
+        slopes = np.nan_to_num(hinges.high - hinges.low, posinf=0.0)
+        sizes = abs(hinges.matrix) @ np.abs(self._best) + np.abs(hinges.offset)
+        return self._sizes.rounding + ROUNDING * float(slopes @ sizes)
 
     @cached_property
     def _reach(self) -> Array:

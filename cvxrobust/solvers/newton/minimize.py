@@ -45,7 +45,8 @@ def minimize(
     doubtful = solution.status == "unbounded" or (solution.status == "optimal" and solution.optimality > DOUBTFUL)
     if (failed or doubtful) and _is_infeasible(rest):
         return replace(solution, status="infeasible")
-    if failed or (solution.status == "unbounded" and not rest.linear.any()):
+    # Losses are never negative, so only a rest that is unbounded on its own can make the problem so.
+    if failed or (solution.status == "unbounded" and (not rest.linear.any() or _alone(rest) == "optimal")):
         return replace(solution, status="optimal_inaccurate", optimality=np.inf)
     return _verdict(solution)
 
@@ -57,7 +58,11 @@ def _is_infeasible(rest: Rest) -> bool:
         walls = np.flatnonzero((hinges.softness == 0) & np.isinf(hinges.high - hinges.low))
         hinges = Hinges(*(field[walls] for field in hinges)) if len(walls) else None
     bare = replace(Rest.empty(rest.size), lower=rest.lower, upper=rest.upper, hinges=hinges, cones=rest.cones)
-    return descend([], bare, np.zeros(rest.size), Plan(1, sizes=_UNIT_GAUGE)).status == "infeasible"
+    return _alone(bare) == "infeasible"
+
+
+def _alone(rest: Rest) -> str:
+    return descend([], rest, np.zeros(rest.size), Plan(1, sizes=_UNIT_GAUGE)).status
 
 
 def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, plan: Plan) -> Solution:

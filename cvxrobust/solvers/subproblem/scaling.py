@@ -113,6 +113,10 @@ def natural_units(gradient: Array, curvature: Array, rest: Rest, x: Array, unit:
     hinges, columns = _hinges(rest), np.sqrt(unit / np.where(curvature > 0, curvature, np.inf))
     if not columns.all():
         columns = _inherited(columns, gradient, rest, hinges, x, unit)
+        if rest.cones is not None and (np.abs(gradient) * columns)[curvature == 0].max() > 1e5 * unit:
+            # A direction that the losses barely see is held by the penalty, in which its step would swamp all others.
+            columns = balanced(Units(unit, columns, NONE, NONE), rest).unknowns * (curvature > 0)
+            columns = _inherited(columns, gradient, rest, hinges, x, unit)
     units = _with_rows(unit, columns, rest)
     # A start that is far from feasible makes for a long step, whatever the curvature.
     outside = np.maximum(rest.lower - x, x - rest.upper) / columns
