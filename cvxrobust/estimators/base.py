@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cvxrobust.estimators import data as in_memory
 from cvxrobust.estimators.aliasing import estimable_columns, restricted
-from cvxrobust.estimators.coefficients import Coefficients, is_empty, side_conditions
+from cvxrobust.estimators.coefficients import Coefficients, side_conditions
 from cvxrobust.estimators.data import Data, Design, is_dask
 from cvxrobust.estimators.reporting import Reporting
 from cvxrobust.estimators.residuals import Fingerprint, majority_tie
@@ -190,7 +190,7 @@ class RobustRegressor(Reporting, RegressorMixin, BaseEstimator, ABC):
 
     def _is_free(self, rest: Rest) -> bool:
         """Whether the data alone must determine the coefficients."""
-        return (self.penalty is None and self.constraints is None) or is_empty(rest)
+        return (self.penalty is None and self.constraints is None) or rest.is_empty
 
     def _cautions(self, rows: RowSource) -> Iterator[tuple[str, type[Warning]]]:
         if self.aliased_:

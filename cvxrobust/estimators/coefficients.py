@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.rest import Rest
 
 
 class Coefficients(cp.Variable):
@@ -101,10 +100,3 @@ def _applied(name: str, functions: Any, variable: Coefficients) -> list[Any]:
 
 def _listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
-
-
-def is_empty(rest: Rest) -> bool:
-    """Whether a rest neither penalises nor constrains, as with a strength of zero."""
-    coupled = rest.quadratic is not None or rest.hinges is not None or rest.cones is not None
-    bounded = np.isfinite(rest.lower).any() or np.isfinite(rest.upper).any()
-    return not (coupled or bounded or rest.linear.any() or rest.ridge.any() or rest.l1.any())

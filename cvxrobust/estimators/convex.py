@@ -10,7 +10,6 @@ import numpy as np
 
 from cvxrobust.atoms import atom_of
 from cvxrobust.estimators.base import Fit, RobustRegressor
-from cvxrobust.estimators.coefficients import is_empty
 from cvxrobust.estimators.data import Data, is_dask
 from cvxrobust.estimators.scale import LossFit, fit_loss
 from cvxrobust.losses import RSBN, Array, LinearTailed, Loss, PiecewiseLinear
@@ -154,7 +153,7 @@ class MRegressor(ConvexRegressor):
         rows, x = source.take(np.arange(source.count)), cp.Variable(source.width)
         penalty = None
         constraints: list[Any] = []
-        if not is_empty(rest):
+        if not rest.is_empty:
             variable, penalty, constraints = self._side_conditions()
             x = cp.hstack([variable, cp.Variable(1)]) if rows.intercept else variable
         objective = rows.weigh(np.full(rows.count, fit.factor)) @ atom_of(fit.loss, rows.y - rows.matrix() @ x)

@@ -16,7 +16,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from cvxrobust.estimators.base import Fit
-from cvxrobust.estimators.coefficients import Coefficients, is_empty, side_conditions
+from cvxrobust.estimators.coefficients import Coefficients, side_conditions
 from cvxrobust.estimators.convex import DEFAULT_LOSS, ConvexRegressor, check_count
 from cvxrobust.estimators.data import Data
 from cvxrobust.estimators.groups import group_numbers
@@ -144,7 +144,7 @@ class MRegressorCV(ConvexRegressor):
         return Scaled(self.strength_, self.penalty)
 
     def _is_free(self, rest: Rest) -> bool:
-        if self.penalty is None or is_empty(rest):
+        if self.penalty is None or rest.is_empty:
             raise ValueError(f"MRegressorCV needs a penalty whose strength it can choose; got {self.penalty!r}.")
         return False
 

@@ -25,8 +25,6 @@ from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource, Term
 from cvxrobust.solvers.solution import Solution
 
-__all__ = ["LossFit", "effective_count", "fit_loss", "weighted_median"]
-
 
 class LossFit(NamedTuple):
     """A fit, with the loss that it minimises and that loss's factor, which holds the reciprocal of the strength."""

@@ -8,7 +8,7 @@ import numpy as np
 from cvxrobust.estimators.breakdown import passes
 from cvxrobust.estimators.breakdown.descent import Batch, Problem, descend
 from cvxrobust.estimators.breakdown.starts import Frame, subset_fits
-from cvxrobust.estimators.scale import weighted_median
+from cvxrobust.estimators.residual_scale import weighted_median
 from cvxrobust.losses import Array
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource

@@ -22,8 +22,7 @@ from cvxrobust.estimators.breakdown.descent import (
 from cvxrobust.estimators.breakdown.sampling import every_row
 from cvxrobust.estimators.breakdown.search import TOLERANCE, search
 from cvxrobust.estimators.breakdown.squares import Squares
-from cvxrobust.estimators.coefficients import is_empty
-from cvxrobust.estimators.scale import effective_count
+from cvxrobust.estimators.residual_scale import effective_count
 from cvxrobust.losses import Array, Squared, tuning
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.newton.minimize import minimize
@@ -75,7 +74,7 @@ class Estimate(NamedTuple):
 
 def estimate(rows: RowSource, rest: Rest, method: Method, rng: np.random.Generator, max_iter: int) -> Estimate:
     """Search for the least of the method's criterion plus the rest, then run its second stage if it has one."""
-    count, width, free = effective_count(rows), rows.width, is_empty(rest)
+    count, width, free = effective_count(rows), rows.width, rest.is_empty
     if not free and (check := minimize([], rest)).status == "infeasible":
         return Estimate(check, np.nan, np.ones(1), np.ones(1), check.x)
     wide = not free and (width >= min(count, rows.count) or (2 * width > count and _is_penalised(rest)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxrobust.estimators.breakdown.descent import least_squares
 from cvxrobust.estimators.breakdown.passes import Sample
-from cvxrobust.estimators.scale import weighted_median
+from cvxrobust.estimators.residual_scale import weighted_median
 from cvxrobust.losses import L1, Array
 from cvxrobust.solvers.algebra import dense, squared_norms
 from cvxrobust.solvers.newton.minimize import minimize

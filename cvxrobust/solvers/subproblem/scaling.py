@@ -9,10 +9,10 @@ from scipy import sparse
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, dense, scaled, squared_norms, stack
+from cvxrobust.solvers.measures import ROUNDING
 from cvxrobust.solvers.rest import Cones, Hinges, Rest, hinge_gaps, join_hinges
 from cvxrobust.solvers.solution import Multipliers
 
-EPSILON = float(np.finfo(float).eps)
 NONE = np.zeros(0)
 SMALL_MATRIX = 40_000  # entries, up to which sparse bookkeeping costs more than it saves
 
@@ -92,7 +92,7 @@ def scaled_program(gradient: Array, hessian: Matrix, rest: Rest, x: Array, units
     unit, columns, rows, _ = units
     hinges, noise = _hinges(rest), rows
     if len(rows):
-        noise = 8 * EPSILON * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
+        noise = ROUNDING * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
         matrix, offset, worth = scaled(hinges.matrix, 1 / rows, columns), -hinges.arguments(x) / rows, rows / unit
         hinges = Hinges(matrix, offset, hinges.low * worth, hinges.high * worth, hinges.softness / worth / rows)
     cones = rest.cones
