@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from cvxrobust.estimators.joint_scale import normaliser, with_scale
 from cvxrobust.estimators.residual_scale import MAD_AT_NORMAL, effective_count, weighted_median
 from cvxrobust.estimators.scale import LossFit
 from cvxrobust.losses import L1, Array, LinearTailed, Loss, PiecewiseLinear, Squared
-from cvxrobust.solvers.algebra import scaled, squared_norms
+from cvxrobust.solvers.algebra import column_variances
 from cvxrobust.solvers.measures import typical_residual
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource
@@ -68,13 +67,7 @@ class Path:
     def _variances(self) -> Array:
         """Return the variance of each of the rows' columns, which is 0 for the intercept and for a constant."""
         probe = self.rows.probe
-        X, shares = probe.matrix(), probe.weigh(np.ones(probe.count)) / probe.total_weight
-        means = probe.intercept * (X.T @ shares)
-        if sparse.issparse(X):
-            variances, rounding = squared_norms(scaled(X, np.sqrt(shares)), 0) - means**2, 1e-12
-        else:
-            variances, rounding = shares @ (X - means) ** 2, 1e-24
-        return np.where(variances > rounding * means**2, variances, 0.0)
+        return column_variances(probe.matrix(), probe.shares, probe.intercept)
 
     def _below_noise(self, strength: float, fit: LossFit) -> float:
         """Lower a strength until it moves no coefficient by over a tenth of its standard error.

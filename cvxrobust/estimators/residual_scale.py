@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from cvxrobust.inference.fit import weighting_of
 from cvxrobust.losses import Array
 from cvxrobust.solvers.measures import typical_residual
+from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, RowSource
 
 MAD_AT_NORMAL = 0.6745  # rounded as in MASS::rlm
@@ -39,6 +40,14 @@ def weighted_median(values: Array, weights: Array | None = None) -> float:
 def effective_count(rows: RowSource) -> float:
     """Return the number of observations that the rows stand for."""
     return weighting_of(rows).count
+
+
+def can_interpolate(rows: RowSource, rest: Rest) -> bool:
+    """Return whether a fit under a rest has so many columns that its own residuals may say nothing of the noise."""
+    if rest.is_empty:
+        return False
+    count = effective_count(rows)
+    return rows.width >= min(count, rows.count) or (2 * rows.width > count and rest.is_penalised)
 
 
 @dataclass(frozen=True)

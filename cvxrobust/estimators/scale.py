@@ -10,12 +10,13 @@ from scipy.optimize import brentq
 from cvxrobust.estimators.joint_scale import descend_jointly, negligible, normaliser, with_scale
 from cvxrobust.estimators.residual_scale import (
     ScaleRule,
+    can_interpolate,
     effective_count,
     residual_scale,
     weighted_median,
 )
 from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss
-from cvxrobust.solvers.algebra import squared_norms
+from cvxrobust.solvers.algebra import column_variances
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.measures import data_size, typical_residual
 from cvxrobust.solvers.newton.descent import EXACT, WARM_DAMPING, Plan
@@ -54,8 +55,7 @@ def fit_loss(
     fitter = _Fitter(rows, loss, rest, 1 / (strength * rows.total_weight), rule, max_iter, start)
     if not isinstance(loss, LinearTailed) or loss.delta is not None:
         return fitter.measured(fitter.fit(loss, x)) if measure else fitter.fit(loss, x)
-    penalised = rest.l1.any() or rest.ridge.any() or rest.linear.any() or rest.quadratic is not None or rest.hinges
-    if penalised and 2 * rows.width > effective_count(rows) > 2:
+    if can_interpolate(rows, rest) and effective_count(rows) > 2:
         held = _pilot_scale(rows) if start is None else start.scale
         return fitter.at_scale(held, x)
     return fitter.jointly(x, start.scale if start and start.scale > 0 else None)
@@ -157,19 +157,13 @@ def _pilot_scale(rows: RowSource) -> float:
     With about as many columns as rows, a weakly penalised fit interpolates, and its own residuals say nothing.
     """
     probe, count = rows.probe, effective_count(rows)
-    weights = probe.weigh(np.ones(probe.count))
-    weights, columns = weights / weights.sum(), probe.X.shape[1]
-    if isinstance(probe.X, np.ndarray):
-        variances = weights @ (probe.X - probe.intercept * (weights @ probe.X)) ** 2
-    else:
-        squares = squared_norms(probe.X.multiply(np.sqrt(weights)[:, None]), axis=0)
-        variances = np.maximum(squares - probe.intercept * (probe.X.T @ weights) ** 2, 0)
+    variances, columns = column_variances(probe.X, probe.shares, probe.intercept), probe.X.shape[1]
     l1 = np.zeros(rows.width)
     l1[:columns] = np.sqrt(np.where(variances > 0, variances, 1) * np.log(max(columns, 3)) / count)
     rest = replace(Rest.empty(rows.width), l1=l1)
     x = np.zeros(rows.width)
     x[columns:] = weighted_median(probe.y, probe.weights)
-    scale = residual_scale(rows, x, ScaleRule())
+    scale = ceiling = residual_scale(rows, x, ScaleRule())
     for _ in range(8 if scale > 0 else 0):
         fitter = _Fitter(rows, Huber(), rest, 1 / (scale * rows.total_weight), ScaleRule(), 500)
         x = fitter.at_scale(scale, x).solution.x
@@ -178,6 +172,6 @@ def _pilot_scale(rows: RowSource) -> float:
         relaxed = replace(fitter, rest=replace(rest, l1=l1 * np.where(chosen, 0.1, 10)))
         found = relaxed.measured(relaxed.at_scale(scale, x)).scale / max(1 - (chosen.sum() + 1) / count, 0.5)
         if not 0 < found < 0.95 * scale:
-            return float(found or scale)
+            return float(min(found, ceiling) or scale)  # on few rows, the freed columns can chase an outlier
         scale = float(found)
     return scale

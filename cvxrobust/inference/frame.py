@@ -150,7 +150,7 @@ def _whitening(probe: Rows, kept: Array) -> tuple[Matrix, Array]:
     full = np.flatnonzero(2 * (X != 0).sum(axis=0) > probe.count) if is_sparse else np.arange(len(kept))
     mixing, doubtful = np.eye(len(kept)), np.zeros(len(kept), dtype=bool)
     if len(full):
-        columns = dense(X[:, full]) * np.sqrt(probe.weigh(np.ones(probe.count)) / probe.total_weight)[:, None]
+        columns = dense(X[:, full]) * np.sqrt(probe.shares)[:, None]
         lengths = np.sqrt(squared_norms(columns, 0))
         lengths[lengths == 0] = 1.0
         factor, order = linalg.qr(columns / lengths, mode="r", pivoting=True)

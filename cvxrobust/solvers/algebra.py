@@ -13,6 +13,7 @@ from cvxrobust.losses import Array
 Matrix = Any  # an ndarray or a SciPy sparse array
 
 DENSE_WIDTH = 400  # up to here, dense arithmetic on a Hessian beats sparse, however many zeros it has
+ALIASED = 1e-13  # a unit column that is this near to the span of others lies in it
 
 
 def dense(matrix: Matrix) -> Array:
@@ -40,6 +41,12 @@ def scaled(matrix: Matrix, rows: Array, columns: Array | None = None) -> Matrix:
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def clean_product(left: Matrix, right: Matrix) -> Matrix:
+    """Return ``left @ right``, with zeros where its terms cancel but for rounding, which rescaling would magnify."""
+    product = left @ right
+    return product * (abs(product) > ALIASED * (abs(left) @ abs(right)))
+
+
 def gram(matrix: Matrix, weights: Array) -> Matrix:
     """Return ``matrix.T @ diag(weights) @ matrix``, for weights that are not negative."""
     if isinstance(matrix, np.ndarray) and (matrix.shape[1] < 10 or matrix.size < 20_000):
@@ -54,6 +61,20 @@ def squared_norms(matrix: Matrix, axis: int) -> Array:
     if isinstance(matrix, np.ndarray):
         return np.einsum("ij,ij->i" if axis else "ij,ij->j", matrix, matrix)
     return np.ravel(matrix.multiply(matrix).sum(axis=axis))
+
+
+def column_variances(matrix: Matrix, shares: Array, centred: bool = True) -> Array:
+    """Return each column's weighted mean square, about its mean if ``centred``. A constant column then has 0."""
+    means = centred * (matrix.T @ shares)
+    if isinstance(matrix, np.ndarray):
+        variances = shares @ (matrix - means) ** 2
+    else:
+        entries, width = matrix.tocoo(), matrix.shape[1]
+        stored, deviations = shares[entries.row], entries.data - means[entries.col]
+        has_zeros = np.bincount(entries.col, minlength=width) < len(shares)
+        variances = has_zeros * (1 - np.bincount(entries.col, stored, width)) * means**2
+        variances += np.bincount(entries.col, stored * deviations**2, width)
+    return np.where(variances > 1e-24 * means**2, variances, 0.0)
 
 
 def bordered(matrix: Matrix, border: Array) -> Matrix:

@@ -14,14 +14,13 @@ from scipy.linalg.lapack import dpotrf
 from scipy.sparse.linalg import spsolve
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import DENSE_WIDTH, Matrix, dense, squared_norms, widened
+from cvxrobust.solvers.algebra import ALIASED, DENSE_WIDTH, Matrix, clean_product, dense, scaled, squared_norms, widened
 from cvxrobust.solvers.mapped_rows import mapped
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Solution
 
 WEAK = 1e-3  # the share of a column's length that lies outside the others, below which it is replaced
-ALIASED = 1e-13
 MAX_CANDIDATES = 300
 
 
@@ -59,22 +58,12 @@ def well_conditioned(terms: list[Term], rest: Rest) -> Basis | None:
     if len(candidates) < 2 or (len(terms) == 1 and len(candidates) == terms[0].rows.width and _is_sound(terms[0])):
         return None
     sample = np.concatenate([_probe_columns(term, candidates) for term in terms])
-    is_plain = (rest.l1 == 0) & (rest.lower == -np.inf) & (rest.upper == np.inf)
-    rows, columns, values = _eliminations(sample, is_plain[candidates])
+    rows, columns, values = _eliminations(sample, rest.freedom[candidates])
     if not len(values):
         return None
     changes = sparse.csr_array((values, (candidates[rows], candidates[columns])), shape=(rest.size, rest.size))
     matrix, mixed = sparse.csr_array(sparse.eye_array(rest.size) + changes), np.unique(candidates[rows])
-    new_terms = []
-    for term in terms:
-        part = matrix[term.index]
-        used = np.unique(part.indices)
-        part = (
-            dense(part[:, used])
-            if len(used) <= DENSE_WIDTH and not sparse.issparse(term.rows.probe.X)
-            else part[:, used]
-        )
-        new_terms.append(replace(term, rows=mapped(term.rows, partial(_changed, part)), columns=used))
+    new_terms = [_changed_term(term, matrix) for term in terms]
     matrix = dense(matrix) if rest.size <= DENSE_WIDTH else matrix
     return Basis(new_terms, _changed_rest(rest, matrix, mixed), matrix, mixed, rest)
 
@@ -107,14 +96,14 @@ def _probe_columns(term: Term, candidates: Array) -> Array:
     return dense(widened(dense(term.rows.probe.columns(own).matrix()), places, len(candidates)))
 
 
-def _eliminations(sample: Array, is_plain: Array) -> tuple[Array, Array, Array]:
+def _eliminations(sample: Array, freedom: Array) -> tuple[Array, Array, Array]:
     """Return the entries (row, column, value) that subtract from each weak column its part in the stronger ones."""
     lengths = np.sqrt(squared_norms(sample, axis=0))
-    # Pivoting favours the columns that are best mixed: those without bounds or a lasso, and the intercept above all.
-    preference = np.where(is_plain, 1.0, 0.25) * np.where(np.ptp(sample, axis=0) == 0, 1.0, 0.5)
+    # Pivoting favours the columns that are best mixed: those that the rest leaves free, and the intercept above all.
+    preference = freedom * np.where(np.ptp(sample, axis=0) == 0, 1.0, 0.5)
     factors = preference / np.where(lengths > 0, lengths, np.inf)
     R, order = linalg.qr(sample * factors, mode="r", pivoting=True, check_finite=False)
-    R, lengths = R[: len(order)] / preference[order], lengths[order]
+    R, lengths, free = R[: len(order)] / preference[order], lengths[order], freedom[order] == 1
     pivots = np.abs(R.diagonal())
     strong, alive = (int(np.argmin(np.append(pivots > level, False))) for level in (WEAK, ALIASED))
     entries = np.zeros((len(order), len(order)))
@@ -124,11 +113,31 @@ def _eliminations(sample: Array, is_plain: Array) -> tuple[Array, Array, Array]:
         used = column if column < alive else int(np.argmax(remainders <= WEAK))
         remainder = remainders[used]
         # With about as many columns as rows, the last few directions are weak by chance alone.
-        if used <= alive and ALIASED < remainder < (WEAK**2 if used > len(sample) - 5 else 1):
+        is_weak = used <= alive and ALIASED < remainder < (WEAK**2 if used > len(sample) - 5 else 1)
+        # The rest alone settles a column that free ones span, so the column's size must not set its unit.
+        is_idle = remainder <= ALIASED and 0 < used <= alive and not free[column] and free[:used].all()
+        if is_weak or is_idle:
             shares = linalg.solve_triangular(R[:used, :used], R[:used, column])
-            entries[:used, column] = -shares * (np.abs(shares) > remainder / 2) * lengths[column] / lengths[:used]
+            shares *= np.abs(shares) > max(remainder / 2, ALIASED / 100)
+            entries[:used, column] = -shares * lengths[column] / lengths[:used]
     rows, columns = np.nonzero(entries)
     return order[rows], order[columns], entries[rows, columns]
+
+
+def _changed_term(term: Term, matrix: Matrix) -> Term:
+    """Return the term in the new unknowns. A column of which only rounding remains, in every row, becomes zero."""
+    rows, used = term.rows, np.unique(matrix[term.index].indices)
+    part, kept = matrix[term.index][:, used], np.ones(len(used))
+    replaced = np.flatnonzero(np.bincount(part.indices) > 1)
+    if len(suspects := replaced[_count_remains(part[:, replaced], rows.probe) == 0]):
+        kept[suspects] = rows.reduce(partial(_count_remains, part[:, suspects])) > 0
+    part = scaled(part, np.ones(rows.width), kept)
+    part = dense(part) if len(used) <= DENSE_WIDTH and not sparse.issparse(rows.probe.X) else part
+    return replace(term, rows=mapped(rows, partial(_changed, part)), columns=used)
+
+
+def _count_remains(matrix: Matrix, block: Rows) -> Array:
+    return np.count_nonzero(clean_product(block.matrix(), dense(matrix)), axis=0)
 
 
 def _changed(matrix: Matrix, block: Rows) -> Rows:

@@ -11,7 +11,7 @@ from cvxrobust._cvxpy.nodes import Node
 from cvxrobust._cvxpy.results import assign, flat_value, values_kept
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import squared_norms
-from cvxrobust.solvers.measures import ROUNDING, gauge, loss_change
+from cvxrobust.solvers.measures import ROUNDING, data_size, gauge, loss_change
 from cvxrobust.solvers.reading.read_problem import Folded
 
 
@@ -35,7 +35,7 @@ class Yardstick:
             change += self._leftover_at(x) - self._leftover_at(best)
         if np.isnan(change):
             return np.inf
-        return float(np.sign(change) * max(abs(change) - self._rounding, 0.0) / self._sizes.unit)
+        return float((np.sign(change) * max(abs(change) - self._rounding, 0.0) + self._blur(x)) / self._sizes.unit)
 
     def violation(self, x: Array) -> float:
         """Return the worst violation of a constraint, as a share of the size of its terms."""
@@ -49,6 +49,12 @@ class Yardstick:
             amounts = self._at(x, lambda: [violation_of(constraint) for constraint in constraints])
             shares.append(np.array(amounts) / self._constraint_sizes)
         return float(np.nan_to_num(np.concatenate(shares), nan=np.inf, posinf=np.inf).max(initial=0.0))
+
+    def _blur(self, x: Array) -> float:
+        """Return what rounding can hide at a point that lies far out along aliased columns, but not at the best."""
+        pairs = zip(self._folded.terms, self._sizes.sizes, strict=True)
+        growth = max((data_size(term.rows, term.part(x)) / size for term, size in pairs if size > 0), default=0.0)
+        return self._sizes.rounding * max(growth - 1e3, 0.0)
 
     @cached_property
     def _rounding(self) -> float:

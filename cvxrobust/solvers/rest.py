@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import Matrix, stack, submatrix
+from cvxrobust.solvers.algebra import Matrix, squared_norms, stack, submatrix
 
 
 class Hinges(NamedTuple):
@@ -31,6 +31,11 @@ class Hinges(NamedTuple):
     low: Array
     high: Array
     softness: Array
+
+    @property
+    def are_constraints(self) -> Array:
+        """Which rows are equations or inequalities."""
+        return (self.softness == 0) & np.isinf(self.high - self.low)
 
     def arguments(self, x: Array) -> Array:
         """Return ``t``."""
@@ -116,6 +121,31 @@ class Rest:
     def is_empty(self) -> bool:
         """Whether there is no penalty and no constraint."""
         return self.is_smooth and self.quadratic is None and not (self.linear.any() or self.ridge.any())
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether there is more than constraints."""
+        priced = self.hinges is not None and not self.hinges.are_constraints.all()
+        return bool(priced or self.quadratic is not None or self.linear.any() or self.ridge.any() or self.l1.any())
+
+    @cached_property
+    def freedom(self) -> Array:
+        """For each unknown, 1 if it is in no penalty or constraint; less if it is, and least if it has its own.
+
+        A change of unknowns does the least harm if it mixes the freest into the others.
+        """
+        matrices = [self.quadratic, *(part.matrix for part in (self.hinges, self.cones) if part is not None)]
+        ties = sum((squared_norms(matrix, 0) for matrix in matrices if matrix is not None), np.zeros(self.size))
+        has_own = (self.l1 > 0) | (self.ridge > 0) | (self.lower > -np.inf) | (self.upper < np.inf)
+        return np.select([has_own, ties > 0], [0.2, 0.4], 1.0)
+
+    def constraints(self) -> "Rest":
+        """Return the constraints alone. Whether they can be met does not depend on losses, which can obscure it."""
+        hinges = self.hinges
+        if hinges is not None:
+            walls = np.flatnonzero(hinges.are_constraints)
+            hinges = Hinges(*(field[walls] for field in hinges)) if len(walls) else None
+        return replace(Rest.empty(self.size), lower=self.lower, upper=self.upper, hinges=hinges, cones=self.cones)
 
     def admits(self, x: Array) -> bool:
         """Return whether ``x`` is known to meet the constraints. With cones it is never known."""

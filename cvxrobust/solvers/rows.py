@@ -214,6 +214,11 @@ class Rows(RowSource):
         """Return ``values`` times the weights."""
         return values if self.weights is None else values * self.weights
 
+    @property
+    def shares(self) -> Array:
+        """The weights, summing to 1."""
+        return self.weigh(np.ones(self.count)) / self.total_weight
+
     def transpose_dot(self, values: Array) -> Array:
         """Return ``X.T @ values``, with the intercept. The weights are not applied."""
         if not self.intercept:

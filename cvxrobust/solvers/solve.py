@@ -116,7 +116,10 @@ def _verify(job: Job, answer: Answer) -> bool:
     """
     folded, other = job.need_folded(), "newton" if answer.backend == "proximal" else "proximal"
     try:
-        second = job.newton() if other == "newton" else job.iterate(other, None)
+        if other == "newton":
+            second = job.newton()
+        else:
+            second = job.iterate(other, None, constraints_only=answer.status == cp.INFEASIBLE)
     except Unsuitable as error:
         raise UnsuitableBackend(f'verify=True needs the backend "{other}", which cannot be used. {error}') from error
     names, has_converged = f'"{answer.backend}" and "{other}" disagree', second.status == cp.OPTIMAL

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cvxpy as cp
+import dask
 import numpy as np
 
 import cvxrobust as cr
@@ -47,15 +48,15 @@ def processor_limit(seconds):
 
 def check(case, seconds=60.0):
     """Return what became of a problem, given this much processor time for it and its reference."""
-    judge = _solve if not case.route.endswith("Regressor") else _search if case.route in HIGH_BREAKDOWN else _fit
+    judges = {"MRegressor": _fit, "MRegressorCV": _cross_validate} | dict.fromkeys(HIGH_BREAKDOWN, _search)
     try:
-        with processor_limit(seconds), warnings.catch_warnings():
+        with processor_limit(seconds), warnings.catch_warnings(), dask.config.set(scheduler="synchronous"):
             warnings.simplefilter("ignore")
             warnings.filterwarnings("error", category=RuntimeWarning, module="cvxrobust")
-            return judge(case)
+            return judges.get(case.route, _solve)(case)
     except (Hang, Exception) as error:
-        if "contradiction" in case.rest and isinstance(error, ValueError) and "is infeasible" in str(error):
-            return Outcome("right: infeasible")
+        if (failure := _failure(case)) and isinstance(error, ValueError) and f"is {failure}" in str(error):
+            return Outcome(f"right: {failure}")
         is_wide = case.width + case.intercept > np.count_nonzero(case.parts[0].shares)
         if is_wide and case.rest == "none" and isinstance(error, ValueError) and "more columns than rows" in str(error):
             return Outcome("right: too few rows")
@@ -63,6 +64,11 @@ def check(case, seconds=60.0):
         frame = ([frame for frame in frames if "cvxrobust" in Path(frame.filename).parts] or frames)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno} {error}"
         return Outcome("hang" if isinstance(error, Hang) else f"raised {type(error).__name__}", place[:200])
+
+
+def _failure(case):
+    """Return the status of a problem that has no optimum, and None for any other."""
+    return cp.INFEASIBLE if "contradiction" in case.rest else cp.UNBOUNDED if case.rest == "unbounded" else None
 
 
 def _equivalent(case, reference):
@@ -91,11 +97,11 @@ def wild_problem(case):
 def _solve(case):
     losses = [part.loss for part in case.parts]
     reference = Reference(case, losses, [1 / slope(loss, 1.0) for loss in losses])
-    case = case if "contradiction" in case.rest else _equivalent(case, reference)
+    case = case if _failure(case) else _equivalent(case, reference)
     problem, b, b0, ratio = wild_problem(case)
     result = cr.solve(problem, verify=True) if case.route == "verify" else cr.solve(problem, case.route)
-    if "contradiction" in case.rest:
-        return Outcome("right: infeasible" if result.status == cp.INFEASIBLE else "wrong status", result.status)
+    if failure := _failure(case):
+        return Outcome(f"right: {failure}" if result.status == failure else "wrong status", result.status)
     if b.value is None:
         return Outcome("wrong status", result.status)
     x = case.tamed(b.value, b0.value if case.intercept else 0.0)
@@ -128,7 +134,7 @@ def _fitted(case, degree, **parameters):
         constraints=(lambda b: case.wild_rest(b, factor)[1]) if constraints else None,
         fit_intercept=case.intercept,
         **parameters,
-    ).fit(*case.wild_data(part), sample_weight=part.weights)
+    ).fit(*case.arrays(part))
     return model, case.tamed(model.coef_, model.intercept_)
 
 
@@ -140,7 +146,7 @@ def _fit(case):
     """Judge an M-estimate as the minimiser at its own delta, and an estimated scale against the tame fit's."""
     loss = case.parts[0].loss
     degree, scale = 1 if hasattr(loss, "kinks") else 2, None
-    if "contradiction" in case.rest:
+    if _failure(case):
         return Outcome("wrong status", _fitted(case, degree, loss=case.wild_loss(loss))[0].status_)
     if getattr(loss, "delta", 1) is None:
         scale = _fitted(_tame(case), degree, loss=loss)[0].scale_
@@ -154,6 +160,18 @@ def _fit(case):
     return _judged(reference, x, model.status_)
 
 
+def _cross_validate(case):
+    """Judge the fit as the minimiser at the strength and the delta that were chosen."""
+    loss = case.parts[0].loss
+    model, x = _fitted(case, 1 if hasattr(loss, "kinks") else 2, loss=case.wild_loss(loss), strengths=6, cv=2)
+    if type(model.loss_) is not type(loss):
+        return Outcome("right: scale 0" if model.status_ == cp.OPTIMAL else f"stopped short: {model.status_}")
+    known = replace(loss, delta=model.loss_.delta / case.unit) if hasattr(loss, "delta") else loss
+    return _judged(
+        _estimators_reference(replace(case, strength=case.strength * model.strength_), known), x, model.status_
+    )
+
+
 def _collapsed(case, loss):
     model, _ = _fitted(case, 2, loss=loss)
     if model.status_ != cp.OPTIMAL:
@@ -163,8 +181,8 @@ def _collapsed(case, loss):
 
 
 def _tame(case):
-    ones = np.ones(case.width)
-    return replace(case, unit=1.0, column_units=ones, timestamp=0.0, offset=0.0, outlier=TAME_OUTLIER, is_sparse=False)
+    plain = replace(case, unit=1.0, column_units=np.ones(case.width), timestamp=0.0, offset=0.0)
+    return replace(plain, outlier=TAME_OUTLIER, is_sparse=False, chunks=0)
 
 
 def _search(case):

@@ -7,6 +7,7 @@ other units, offsets, timestamps and outliers of any size. Its answer maps back 
 from dataclasses import dataclass, replace
 
 import cvxpy as cp
+import dask.array as da
 import numpy as np
 from scipy import sparse
 
@@ -53,6 +54,10 @@ RESTS = POLYHEDRAL | {
     "semidefinite": lambda b, s: (0, [_symmetric(b) >> 0]),
     "conic contradiction": lambda b, s: (0, [cp.norm(b) <= 1, b[0] >= 1.5]),
 }
+ALL_RESTS = RESTS | {
+    "held reward": lambda b, s: (s * cp.norm1(b) - 0.9 * s * b[0], []),
+    "unbounded": lambda b, s: (-s * b[0], []),
+}
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Case:
-    """A tame problem, the way to make it wild, and the ``route`` by which it is solved."""
+    """A tame problem, the way to make it wild, and the ``route`` by which it is solved.
+
+    The rest is a function of the tame coefficients times ``rest_units``. With ``chunks``, the rows are Dask arrays.
+    """
 
     seed: int
     route: str
@@ -93,6 +101,9 @@ class Case:
     timestamp: float
     offset: float
     outlier: float
+    rest_units: np.ndarray | float = 1.0
+    chunks: int = 0
+    variation: str = ""
 
     @property
     def width(self):
@@ -105,14 +116,25 @@ class Case:
         y = np.where(part.outliers != 0, self.outlier * part.outliers, part.y) + self.offset
         return sparse.csr_array(X) if self.is_sparse else X, y * self.unit
 
+    def arrays(self, part):
+        """Return ``X``, ``y`` and the weights for an estimator."""
+        arrays = *self.wild_data(part), part.weights
+        if not self.chunks:
+            return arrays
+        size = -(-len(part.y) // self.chunks)
+        return [None if a is None else da.from_array(a, (size, *a.shape[1:])) for a in arrays]
+
     def wild_loss(self, loss):
         return replace(loss, delta=loss.delta * self.unit) if getattr(loss, "delta", None) else loss
 
     def wild_rest(self, b, factor):
         """Return the penalty, times ``factor``, and the constraints on the wild coefficients."""
-        ratios = self.column_units / self.unit
-        tame = b if np.all(ratios == 1) else cp.multiply(ratios, b)
-        return RESTS[self.rest](tame, self.strength * factor)
+        return self.rest_of(b, self.column_units / self.unit, factor)
+
+    def rest_of(self, b, units=1.0, factor=1.0):
+        """Return the penalty, times ``factor``, and the constraints, where ``units * b`` are the tame coefficients."""
+        ratios = units * self.rest_units
+        return ALL_RESTS[self.rest](b if np.all(ratios == 1) else cp.multiply(ratios, b), self.strength * factor)
 
     def tamed(self, coefficients, intercept):
         """Return a wild answer as the tame coefficients, followed by the intercept."""
@@ -131,6 +153,7 @@ class Case:
             "timestamp": self.timestamp,
             "offset": self.offset,
             f"outliers of {self.outlier:g}": self.parts[0].outliers.any(),
+            self.variation: self.variation,
         }
         extras = "".join(f", {name}" for name, holds in flags.items() if holds)
         return f"{self.route}: {terms}, {self.width} {self.design} columns, {self.noise} noise, {self.rest}{extras}"

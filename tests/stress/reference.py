@@ -12,7 +12,7 @@ from cvxrobust.atoms import atom_of
 from cvxrobust.solvers.crosscheck.proximal import proximal
 from cvxrobust.solvers.reading.read_rest import read_rest
 from cvxrobust.solvers.rows import Rows, Term
-from tests.stress.generator import RESTS, TAME_OUTLIER
+from tests.stress.generator import TAME_OUTLIER
 
 FEASIBLE = 1e-8
 
@@ -38,7 +38,7 @@ class Reference:
 
     def __post_init__(self):
         self.b, self.b0 = cp.Variable(self.case.width), cp.Variable()
-        penalty, self.constraints = RESTS[self.case.rest](self.b, self.case.strength)
+        penalty, self.constraints = self.case.rest_of(self.b)
         self.penalty = penalty + cp.Constant(0)
         self.terms = list(zip(self.case.parts, self.losses, self.factors, strict=True))
 
@@ -54,7 +54,8 @@ class Reference:
     def violation(self, x):
         self.b.value = x[:-1]
         amounts = [np.max(constraint.violation()) for constraint in self.constraints]
-        return max([*amounts, -x[:-1].min() * (self.case.rest == "entropy")]) / max(np.abs(x[:-1]).max(), 1)
+        b = x[:-1] * self.case.rest_units
+        return max([*amounts, -b.min() * (self.case.rest == "entropy")]) / max(np.abs(b).max(), 1)
 
     @cached_property
     def best(self):
@@ -75,9 +76,12 @@ class Reference:
 
     def excess(self, x):
         """The objective's excess, beyond what rounding the wild intercept can cause."""
-        rounding = 4e-16 * (self.case.timestamp * abs(self.best[0]) + self.case.offset)
-        rise = self.value(self.best + np.append(np.zeros(self.case.width), rounding)) - self.value(self.best)
-        return (self.value(x) - self.value(self.best) - abs(rise)) / self.unit
+        return (self.value(x) - self.value(self.best) - self._rounding) / self.unit
+
+    @cached_property
+    def _rounding(self):
+        shift = 4e-16 * (self.case.timestamp * abs(self.best[0]) + self.case.offset)
+        return abs(self.value(self.best + np.append(np.zeros(self.case.width), shift)) - self.value(self.best))
 
     def ignores_outliers(self):
         """Whether every outlier is far out in a linear tail, so that its size cannot matter."""
@@ -107,7 +111,7 @@ class Reference:
             return self.value(point) + sum(float(product.value) for product in products)
 
         near = self._by_clarabel(sum(products), [cp.abs(self.b - x[:-1]) <= 0.01])
-        fall = 0.0 if near is None else lagrangian(x) - lagrangian(near)
+        fall = 0.0 if near is None else lagrangian(x) - lagrangian(near) - self._rounding
         return max(*signs, fall, abs(lagrangian(x) - self.value(x))) / self.unit
 
     def _by_clarabel(self, extra, constraints):

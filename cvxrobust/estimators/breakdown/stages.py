@@ -22,7 +22,7 @@ from cvxrobust.estimators.breakdown.descent import (
 from cvxrobust.estimators.breakdown.sampling import every_row
 from cvxrobust.estimators.breakdown.search import TOLERANCE, search
 from cvxrobust.estimators.breakdown.squares import Squares
-from cvxrobust.estimators.residual_scale import effective_count
+from cvxrobust.estimators.residual_scale import can_interpolate, effective_count
 from cvxrobust.losses import Array, Squared, tuning
 from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.newton.minimize import minimize
@@ -77,7 +77,7 @@ def estimate(rows: RowSource, rest: Rest, method: Method, rng: np.random.Generat
     count, width, free = effective_count(rows), rows.width, rest.is_empty
     if not free and (check := minimize([], rest)).status == "infeasible":
         return Estimate(check, np.nan, np.ones(1), np.ones(1), check.x)
-    wide = not free and (width >= min(count, rows.count) or (2 * width > count and _is_penalised(rest)))
+    wide = can_interpolate(rows, rest)
     # Each coefficient can zero a residual, and the scale allows for that as lmrob's does.
     rank = 0 if wide else width if free else len(estimable_columns(rows))
     criterion = method.criterion(method.breakdown * max(count - rank, 0.5) / count)
@@ -92,12 +92,6 @@ def estimate(rows: RowSource, rest: Rest, method: Method, rng: np.random.Generat
     if basis is not None:
         solution, searched = basis.back(solution), basis.matrix @ searched
     return Estimate(solution, scale, last.cutoffs[0], last.factors[0], searched[:width])
-
-
-def _is_penalised(rest: Rest) -> bool:
-    hinges = rest.hinges
-    priced = hinges is not None and (np.isfinite(hinges.high - hinges.low).any() or hinges.softness.any())
-    return bool(priced or rest.quadratic is not None or rest.linear.any() or rest.ridge.any() or rest.l1.any())
 
 
 def _finish(
@@ -160,4 +154,4 @@ def _held_out_squares(problem: Problem, fit: Batch) -> Squares:
         x = least_squares(training, 1 / share, problem.rest, fit.x[0]) if training.total_weight > 0 else None
         if x is not None:
             r[0, held] = passes.residuals(rows.take(held), x[None])[0]
-    return Squares(r * r, rows.weigh(np.ones(rows.count)) / rows.total_weight)
+    return Squares(r * r, rows.shares)

@@ -9,7 +9,7 @@ from cvxrobust.estimators.breakdown.descent import least_squares
 from cvxrobust.estimators.breakdown.passes import Sample
 from cvxrobust.estimators.residual_scale import weighted_median
 from cvxrobust.losses import L1, Array
-from cvxrobust.solvers.algebra import dense, squared_norms
+from cvxrobust.solvers.algebra import column_variances, dense, squared_norms
 from cvxrobust.solvers.newton.minimize import minimize
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
@@ -179,10 +179,9 @@ def l1_fits(rows: Rows, wide: bool) -> Array:
 
     ``wide`` rows get a lasso, whose right strength beside this loss does not depend on the size of the noise.
     """
-    X, shares = rows.X, rows.weigh(np.ones(rows.count)) / rows.total_weight
-    means = shares @ X
-    variances = shares @ X**2 - means**2
-    variances[variances < 1e-12 * means**2] = 0.0
+    X, shares = rows.X, rows.shares
+    means, variances = shares @ X, column_variances(X, shares)
+    variances[variances < 1e-12 * means**2] = 0.0  # which the sum below would lose in rounding
     inverse = 1 / np.where(variances > 0, variances, np.inf)
     remoteness = X**2 @ inverse - 2 * (X @ (means * inverse))
     ranks = np.argsort(remoteness, kind="stable")

@@ -6,13 +6,21 @@ import numpy as np
 from scipy import linalg, sparse
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import DENSE_WIDTH, Matrix, dense, plus_diagonal, scaled, squared_norms, zeros
+from cvxrobust.solvers.algebra import (
+    ALIASED,
+    DENSE_WIDTH,
+    Matrix,
+    clean_product,
+    dense,
+    plus_diagonal,
+    scaled,
+    squared_norms,
+    zeros,
+)
 from cvxrobust.solvers.crosscheck.splitting import LossRows, Splitting, group_maxima, row_groups
 from cvxrobust.solvers.crosscheck.stacked import Stacked
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
-
-ALIASED = 1e-13  # a unit column that is this near to the span of others lies in it
 
 
 def padded(start: Array | None, size: int) -> Array:
@@ -24,17 +32,17 @@ def split(terms: list[Term], rest: Rest, start: Array | None) -> Splitting:
     """Stack and scale a problem. The rough fit starts from ``start``."""
     size, x = rest.size, padded(start, rest.size)
     losses = [LossRows.of(term, size) for term in terms if term.factor > 0 and term.rows.weighted_count]
-    rest = _without_separable(rest)
+    freedom, rest = rest.freedom, _without_separable(rest)
     sizes = [_first_size(rows, x) for rows in losses]
-    free = _are_free(rest)
-    basis, parts = _whitened(losses, sizes, free)
+    free = freedom == 1
+    basis, parts = _whitened(losses, sizes, freedom)
     if sum(len(rows.y) for rows in losses) > np.count_nonzero(_column_norms(losses, parts, sizes, size)):
         x, sizes = _rough_fit(losses, Stacked.of(parts, size), basis, x, sizes)
     elif losses and free.any():  # all the columns would interpolate, but an intercept must still take up an offset
         x, sizes = _rough_fit(
             losses, Stacked.of([part[:, free] for part in parts], free.sum()), basis[:, free], x, sizes
         )
-    others = [block.matrix @ basis for block in (rest.hinges, rest.cones) if block is not None]
+    others = [clean_product(block.matrix, basis) for block in (rest.hinges, rest.cones) if block is not None]
     norms = _column_norms(losses, parts, sizes, size)
     scales, steps = _spread_scales(norms, others, rest)
     parts = [scaled(part, np.ones(part.shape[0]), scales) for part in parts + others]
@@ -69,15 +77,9 @@ def _column_norms(losses: list[LossRows], parts: list[Matrix], sizes: list[float
     return np.sqrt(squares)
 
 
-def _are_free(rest: Rest) -> Array:
-    """Return which unknowns are in no penalty and no constraint."""
-    matrices = [rest.quadratic, *(block.matrix for block in (rest.hinges, rest.cones) if block is not None)]
-    return sum((squared_norms(matrix, 0) for matrix in matrices if matrix is not None), np.zeros(rest.size)) == 0
-
-
-def _whitened(losses: list[LossRows], sizes: list[float], free: Array) -> tuple[Matrix, list[Matrix]]:
+def _whitened(losses: list[LossRows], sizes: list[float], freedom: Array) -> tuple[Matrix, list[Matrix]]:
     """Return a basis in which nearly collinear columns are orthonormal and aliased ones zero, and the rows in it."""
-    parts, size = [rows.matrix for rows in losses], len(free)
+    parts, size = [rows.matrix for rows in losses], len(freedom)
     norms = _column_norms(losses, parts, sizes, size)
     scales = 1 / np.where(norms > 0, norms, 1.0)
     basis = np.diag(scales) if size <= DENSE_WIDTH else sparse.diags_array(scales, format="csr")
@@ -88,7 +90,7 @@ def _whitened(losses: list[LossRows], sizes: list[float], free: Array) -> tuple[
     roots = [np.sqrt(rows.stiffness(each)) for rows, each in zip(losses, sizes, strict=True)]
     block = np.concatenate([dense(part[:, chosen]) * root[:, None] for part, root in zip(parts, roots, strict=True)])
     # The first pivots are mixed into the others, which does the rest no harm if they are free, as an intercept is.
-    preference = np.where(free[chosen], 1.0, 0.25)
+    preference = freedom[chosen]
     triangle, order = linalg.qr(np.linalg.qr(block, mode="r") * preference, mode="r", pivoting=True)
     triangle /= preference[order]
     pivots, chosen = np.abs(triangle.diagonal()), chosen[order]

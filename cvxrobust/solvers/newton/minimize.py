@@ -14,7 +14,7 @@ from cvxrobust.solvers.newton.smoothing import approach
 from cvxrobust.solvers.newton.splits import keeps_all
 from cvxrobust.solvers.newton.starts import first_guess, thinned
 from cvxrobust.solvers.newton.working_set import descend_sparsely
-from cvxrobust.solvers.rest import Hinges, Rest
+from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
 
@@ -43,22 +43,12 @@ def minimize(
     solution = _in_good_basis(terms, rest, x, Plan(max_iter, pull=pull))
     failed = solution.status == "user_limit" and solution.iterations < max_iter
     doubtful = solution.status == "unbounded" or (solution.status == "optimal" and solution.optimality > DOUBTFUL)
-    if (failed or doubtful) and _is_infeasible(rest):
+    if (failed or doubtful) and _alone(rest.constraints()) == "infeasible":
         return replace(solution, status="infeasible")
     # Losses are never negative, so only a rest that is unbounded on its own can make the problem so.
     if failed or (solution.status == "unbounded" and (not rest.linear.any() or _alone(rest) == "optimal")):
         return replace(solution, status="optimal_inaccurate", optimality=np.inf)
     return _verdict(solution)
-
-
-def _is_infeasible(rest: Rest) -> bool:
-    """Judge the constraints alone. Whether they can be met does not depend on the losses, which can obscure it."""
-    hinges = rest.hinges
-    if hinges is not None:
-        walls = np.flatnonzero((hinges.softness == 0) & np.isinf(hinges.high - hinges.low))
-        hinges = Hinges(*(field[walls] for field in hinges)) if len(walls) else None
-    bare = replace(Rest.empty(rest.size), lower=rest.lower, upper=rest.upper, hinges=hinges, cones=rest.cones)
-    return _alone(bare) == "infeasible"
 
 
 def _alone(rest: Rest) -> str:

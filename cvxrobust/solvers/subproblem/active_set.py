@@ -32,9 +32,11 @@ def active_set(program: Program, step: Array, slopes: Array, sides: Array, patie
     pull = -(rest.linear + program.hessian @ step + hinges.matrix.T @ slopes)
     held = (step == rest.lower) | (step == rest.upper) | ((step == program.kinks) & (rest.l1 > 0))
     left, right, _ = _segments(program, step, pull, held)
-    fewest = np.inf
+    first, fewest = step, np.inf
     for _ in range(MAX_REVISIONS):
-        start, (step, slopes, pull, error) = step, _stationary_point(program, step, slopes, sides, left, right)
+        # A wrong guess at the rows can send the step far along a flat direction, where later revisions would leave it.
+        start = np.minimum(np.maximum(first, left), right) if len(sides) else step
+        step, slopes, pull, error = _stationary_point(program, start, slopes, sides, left, right)
         strayed = (step < left - TOLERANCE) | (step > right + TOLERANCE)
         if not len(sides) and strayed.any():
             step, strayed, is_whole = _best_on_arc(program, start, step - start, left, right)
