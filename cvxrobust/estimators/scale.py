@@ -121,7 +121,7 @@ class _Fitter:
         solution = solution if basis is None else basis.back(solution)
         loss = with_scale(self.loss, scale)
         fit = LossFit(solution, scale, loss, self.weight * normaliser(loss))
-        if solution.optimality <= DOUBTFUL or solution.status == "infeasible" or solution.iterations >= self.max_iter:
+        if solution.optimality <= DOUBTFUL or solution.iterations >= self.max_iter:
             return fit
         return self._by_root_finding(fit)
 

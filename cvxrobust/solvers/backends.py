@@ -121,13 +121,12 @@ class Job:
             folded.memory.x = solution.x
         return solution
 
-    def iterate(self, backend: str, start: Array | None, constraints_only: bool = False, **options: Any) -> Solution:
+    def iterate(self, backend: str, start: Array | None, **options: Any) -> Solution:
         """Run "proximal" or "slsqp", with no check of the answer."""
         folded = self.need_folded()
         deadline = None if self.time_limit is None else time.monotonic() + self.time_limit
         method = proximal if backend == "proximal" else slsqp
-        terms, rest = ([], folded.rest.constraints()) if constraints_only else (folded.terms, folded.rest)
-        return method(terms, rest, start=start, deadline=deadline, **options)
+        return method(folded.terms, folded.rest, start=start, deadline=deadline, **options)
 
     @cached_property
     def reference(self) -> Solution | str:
@@ -176,9 +175,7 @@ class Job:
 
     def _is_feasible(self, answer: Answer) -> bool:
         x = self.need_folded().unknowns(answer.values)
-        seems_so = Yardstick(self.need_folded(), x).violation(x) <= OPTIMALITY_LIMIT**2
-        # Under least squares a gross outlier makes any violation look small.
-        return seems_so and self.iterate("proximal", None, constraints_only=True).status != cp.INFEASIBLE
+        return Yardstick(self.need_folded(), x).violation(x) <= OPTIMALITY_LIMIT**2
 
     def _start(self) -> Array | None:
         return self.need_folded().last_answer if self._warm else None
@@ -191,7 +188,7 @@ class Job:
     def _by_own(self, backend: str, options: dict[str, Any]) -> Answer:
         start, reference = self._start(), self.reference
         began = time.perf_counter()
-        limit: dict[str, Any] = {} if self.max_iter is None else {"max_iter": self.max_iter}
+        limit = {} if self.max_iter is None else {"max_iter": self.max_iter}
         solution = self.iterate(backend, start, **options, **limit)
         answer = self.judged(self.answer_from(backend, solution, time.perf_counter() - began))
         if answer.status == cp.OPTIMAL and not isinstance(reference, str):

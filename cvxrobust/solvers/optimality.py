@@ -52,9 +52,12 @@ class Yardstick:
 
     def _blur(self, x: Array) -> float:
         """Return what rounding can hide at a point that lies far out along aliased columns, but not at the best."""
-        pairs = zip(self._folded.terms, self._sizes.sizes, strict=True)
-        growth = max((data_size(term.rows, term.part(x)) / size for term, size in pairs if size > 0), default=0.0)
-        return self._sizes.rounding * max(growth - 1e3, 0.0)
+        blur = 0.0
+        for term, size in zip(self._folded.terms, self._sizes.sizes, strict=True):
+            if (surplus := data_size(term.rows, term.part(x)) - 1e3 * size) > 0:
+                slopes = np.abs(term.loss.psi(term.rows.probe.residuals(term.part(x))))
+                blur += ROUNDING * surplus * term.factor * term.rows.total_weight * (term.rows.probe.shares @ slopes)
+        return blur
 
     @cached_property
     def _rounding(self) -> float:

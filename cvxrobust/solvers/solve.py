@@ -116,10 +116,7 @@ def _verify(job: Job, answer: Answer) -> bool:
     """
     folded, other = job.need_folded(), "newton" if answer.backend == "proximal" else "proximal"
     try:
-        if other == "newton":
-            second = job.newton()
-        else:
-            second = job.iterate(other, None, constraints_only=answer.status == cp.INFEASIBLE)
+        second = job.newton() if other == "newton" else job.iterate(other, None)
     except Unsuitable as error:
         raise UnsuitableBackend(f'verify=True needs the backend "{other}", which cannot be used. {error}') from error
     names, has_converged = f'"{answer.backend}" and "{other}" disagree', second.status == cp.OPTIMAL
@@ -132,8 +129,11 @@ def _verify(job: Job, answer: Answer) -> bool:
     if (violation := yardstick.violation(x)) > AGREEMENT:
         raise VerificationError(f'{names}: the answer of "{answer.backend}" breaks a constraint by {violation:.1e}.')
     gap = yardstick.excess(x) - yardstick.excess(second.x)
-    is_feasible = yardstick.violation(second.x) <= OPTIMALITY_LIMIT
-    if not abs(gap) <= AGREEMENT and (has_converged or (gap > 0 and is_feasible)):
+    if gap < 0:  # the better point sets the unit
+        gap = -Yardstick(folded, x).excess(second.x)
+    # Short of convergence, even a slight violation can buy a lower objective.
+    violation = yardstick.violation(second.x)
+    if not abs(gap) <= AGREEMENT and (has_converged or (gap > 0 and violation <= OPTIMALITY_LIMIT**2)):
         worse = answer.backend if gap > 0 else other
         raise VerificationError(f'{names}: the objective of "{worse}" is worse by {abs(gap):.1e} of its natural size.')
-    return is_feasible and abs(gap) <= AGREEMENT
+    return violation <= OPTIMALITY_LIMIT and abs(gap) <= AGREEMENT

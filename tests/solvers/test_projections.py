@@ -2,7 +2,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from cvxrobust.solvers.crosscheck.projections import projector
+from cvxrobust.solvers.projections import projector
 from cvxrobust.solvers.solution import Unsuitable
 
 

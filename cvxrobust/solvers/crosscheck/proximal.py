@@ -54,6 +54,11 @@ def proximal(
     """
     if step is not None:
         check_between("step", step, 0, np.inf)
+    # Outliers or weak directions in the losses would hide a contradiction among the constraints, or feign one.
+    if terms and not rest.admits(np.clip(0.0, rest.lower, rest.upper)):
+        alone = proximal([], rest.constraints(), max_iter=max_iter, deadline=deadline)
+        if alone.status == "infeasible":
+            return alone
     problem = split(terms, rest, start)
     x = problem.start if step is None else padded(start, rest.size)
     result, status, count = _run(problem, x, max_iter, step, deadline)
@@ -120,7 +125,7 @@ def _dual_error(problem: Splitting, result: Round) -> float:
 
 
 def _verdict(problem: Splitting, result: Round, magnitudes: Array, is_balanced: bool) -> str | None:
-    if _is_infeasible(problem, result, magnitudes):
+    if not problem.losses and _is_infeasible(problem, result, magnitudes):
         return "infeasible"
     if is_balanced and _primal_error(problem, result, magnitudes) <= TOLERANCE:
         return "optimal"

@@ -12,8 +12,8 @@ import numpy as np
 
 from cvxrobust.losses import Array, Loss, PiecewiseLinear
 from cvxrobust.solvers.algebra import Matrix, dense, widened
-from cvxrobust.solvers.crosscheck.projections import projector
 from cvxrobust.solvers.crosscheck.stacked import Stacked
+from cvxrobust.solvers.projections import projector
 from cvxrobust.solvers.rest import Hinges, Rest
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Multipliers, Unsuitable

@@ -12,7 +12,7 @@ import numpy as np
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix
 from cvxrobust.solvers.measures import ROUNDING, Gauge, gauge
-from cvxrobust.solvers.newton.model import Model, Observer, hessian_work, local_model
+from cvxrobust.solvers.newton.model import Model, Observer, Tailed, hessian_work, local_model
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import Solution
@@ -97,7 +97,11 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
     """
     terms, tuner, cheap = plan.tuned(given), plan.tuner, hessian_work(given) < CHEAP_HESSIAN
     state = State(x, _evaluate(terms, plan, x, plan.damping), plan.damping)
-    sizes, feasible, tailed = plan.sizes or gauge(terms, x), rest.admits(x), any(hasattr(t.loss, "edge") for t in terms)
+    sizes, feasible, tailed = (
+        plan.sizes or gauge(terms, x),
+        rest.admits(x),
+        any(isinstance(t.loss, Tailed) for t in terms),
+    )
     # A linear reward can outweigh linear tails, though never their quadratic model. Then the steps run away.
     runaway = 1e9 * sizes.unit if tailed and rest.linear.any() else np.inf
     tolerance, slopes, last_decrease, drift, iteration = _tolerance(given, plan), None, np.inf, 0.0, 0
@@ -115,7 +119,9 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
         proposal, slopes = _propose(state, step, rest, sizes), step.multipliers.hinges
         excess, unit = max(proposal.decrease - proposal.noise, 0.0) if terms else 0.0, sizes.unit * sizes.core
         solved = not terms or (feasible and excess <= tolerance * unit)
-        if solved and drift**2 <= plan.tolerance + proposal.noise / sizes.unit:
+        if solved and drift**2 <= plan.tolerance + min(
+            proposal.noise / sizes.unit, 1e-10 + sizes.rounding / sizes.unit
+        ):
             optimality = excess / sizes.unit + step.error
             return Solution(step.x, "optimal", iteration, step.multipliers, optimality, *sizes[:2])
         if feasible and proposal.decrease > runaway:

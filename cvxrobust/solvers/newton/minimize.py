@@ -41,18 +41,21 @@ def minimize(
     if not terms:
         return _verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=_UNIT_GAUGE)))
     solution = _in_good_basis(terms, rest, x, Plan(max_iter, pull=pull))
-    failed = solution.status == "user_limit" and solution.iterations < max_iter
-    doubtful = solution.status == "unbounded" or (solution.status == "optimal" and solution.optimality > DOUBTFUL)
-    if (failed or doubtful) and _alone(rest.constraints()) == "infeasible":
+    status = solution.status
+    if (status == "optimal" and solution.optimality <= DOUBTFUL) or solution.iterations >= max_iter:
+        return _verdict(solution)
+    # The losses can hide a contradiction among the constraints, or feign one.
+    if _alone(rest.constraints()) == "infeasible":
         return replace(solution, status="infeasible")
     # Losses are never negative, so only a rest that is unbounded on its own can make the problem so.
-    if failed or (solution.status == "unbounded" and (not rest.linear.any() or _alone(rest) == "optimal")):
-        return replace(solution, status="optimal_inaccurate", optimality=np.inf)
-    return _verdict(solution)
+    unit = gauge(terms, first_guess(terms, rest)).unit
+    if status == "optimal" or (status == "unbounded" and rest.linear.any() and _alone(rest, unit) != "optimal"):
+        return _verdict(solution)
+    return replace(solution, status="optimal_inaccurate", optimality=np.inf)
 
 
-def _alone(rest: Rest) -> str:
-    return descend([], rest, np.zeros(rest.size), Plan(1, sizes=_UNIT_GAUGE)).status
+def _alone(rest: Rest, unit: float = 1.0) -> str:
+    return descend([], rest, np.zeros(rest.size), Plan(1, sizes=_UNIT_GAUGE._replace(unit=unit))).status
 
 
 def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, plan: Plan) -> Solution:

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from cvxrobust.losses import Array, Loss
+from cvxrobust.losses import Array, LinearTailed, Loss
 from cvxrobust.solvers.algebra import Matrix, widened, zeros
+from cvxrobust.solvers.newton.ramps import Ramps
 from cvxrobust.solvers.rows import Rows, RowSource, Term
 from cvxrobust.solvers.solution import Unsuitable
 
 MAX_HESSIAN_ENTRIES = 10_000**2
 
+Tailed = LinearTailed | Ramps
 Observer = Callable[[Rows, Array, Array, Array | None], Any]  # of a block, its residuals, psi and any psi_prime
 
 
@@ -46,15 +48,15 @@ def local_model(terms: list[Term], x: Array, damping: float | None = None, obser
 
 
 def _block_sums(
-    loss: Loss, x: Array, damping: float | None, observer: Observer | None, block: Rows
+    loss: Loss | Ramps, x: Array, damping: float | None, observer: Observer | None, block: Rows
 ) -> tuple[Array, Matrix | None, Any]:
-    r, loss = block.residuals(x), loss.on(block) if hasattr(loss, "on") else loss
+    r, loss = block.residuals(x), loss.on(block) if isinstance(loss, Ramps) else loss
     slope, curvature = (loss.psi(r), None) if damping is None else loss.derivatives(r)
     observed = observer and observer(block, r, slope, curvature)
     hessian = None
     if curvature is not None:
-        if (edge := getattr(loss, "edge", None)) is not None:
-            curvature = np.maximum(curvature, np.abs(slope) * damping / np.maximum(np.abs(r), edge))
+        if isinstance(loss, Tailed):
+            curvature = np.maximum(curvature, np.abs(slope) * damping / np.maximum(np.abs(r), loss.edge))
         hessian = block.gram(block.weigh(curvature))
     return block.transpose_dot(block.weigh(slope)), hessian, observed
 

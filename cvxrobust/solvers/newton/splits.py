@@ -7,7 +7,7 @@ import numpy as np
 
 from cvxrobust.losses import Array, Loss
 from cvxrobust.solvers.measures import ROUNDING
-from cvxrobust.solvers.newton.smoothing import Ramps, ramp_rows, ramps
+from cvxrobust.solvers.newton.ramps import Ramps, ramp_rows, ramps
 from cvxrobust.solvers.rest import hinge_gaps
 from cvxrobust.solvers.rows import Rows, Term, add
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from cvxrobust.losses import Array
 from cvxrobust.solvers.mapped_rows import MappedRows, mapped
 from cvxrobust.solvers.newton.descent import FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.newton.model import local_model
+from cvxrobust.solvers.newton.ramps import Ramps
 from cvxrobust.solvers.newton.starts import thinned
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
@@ -85,8 +87,9 @@ def _descend_in(chosen: Array, terms: list[Term], rest: Rest, x: Array, plan: Pl
     narrow = []
     for term in terms:
         own = np.flatnonzero(np.isin(term.index, chosen))
-        part = partial(Rows.columns, chosen=own)
-        lazy = replace(term, rows=MappedRows(term.rows, part), columns=np.searchsorted(chosen, term.index[own]))
+        part, places = partial(Rows.columns, chosen=own), np.searchsorted(chosen, term.index[own])
+        loss: Any = term.loss.among(own) if isinstance(term.loss, Ramps) else term.loss
+        lazy = Term(MappedRows(term.rows, part), loss, term.factor, places)
         thin = thinned([lazy]) if on_sample and term.rows.count > 200 * len(own) else None
         narrow += thin or [replace(lazy, rows=mapped(term.rows, part, len(own)))]
     stiffness = None if plan.stiffness is None else plan.stiffness[chosen]

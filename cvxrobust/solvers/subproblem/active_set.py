@@ -6,7 +6,7 @@ From a good guess it takes one or two factorisations, and its zeros and bounds a
 import numpy as np
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import factorize, gram, submatrix
+from cvxrobust.solvers.algebra import factorize, gram, squared_norms, submatrix
 from cvxrobust.solvers.solution import Multipliers
 from cvxrobust.solvers.subproblem.scaling import Point, Program
 
@@ -110,7 +110,10 @@ def _stationary_point(
         slopes = np.where(sides == 0, slopes, np.where(sides > 0, hinges.high, hinges.low))
     if len(active):
         rows, offset, softness = hinges.matrix[active], hinges.offset[active], hinges.softness[active]
-        free_rows, firmness, noise = rows[:, free], 1 / (softness + GIVE), program.noise[active]
+        free_rows, noise = rows[:, free], program.noise[active]
+        lengths = squared_norms(free_rows, 1)
+        firmness = 1 / (softness + GIVE * np.where(lengths > 1e-24, lengths, 1.0))
+        prices = np.where(softness == 0, np.nan_to_num((hinges.high - hinges.low)[active], posinf=0.0), 0.0)
         system = system + gram(free_rows, firmness)
     solve, step, previous = factorize(system, 1e-13), step.copy(), np.inf
     size = 1 + np.abs(force[free]) + np.abs(l1_slopes)
@@ -122,7 +125,7 @@ def _stationary_point(
         error = (np.abs(imbalance) / size).max(initial=0.0)
         if len(active):
             miss = rows @ step - offset - softness * slopes[active]
-            error = ((np.abs(miss) - noise) * (1 + np.abs(slopes[active]))).max(initial=error)
+            error = ((np.abs(miss) - noise) * (1 + np.abs(slopes[active]) + prices)).max(initial=error)
             imbalance -= free_rows.T @ (firmness * miss)
         is_exact = error < (1e-15 if len(active) else 1e-12)
         if refinement and (is_exact or (refinement > 1 and error > previous / 2) or refinement == 11):

@@ -129,30 +129,6 @@ def zoomed(units: Units, zoom: float) -> Units:
     return Units(zoom * units.objective, zoom * units.unknowns, zoom * units.hinges, zoom * units.cones)
 
 
-def confinement(units: Units, rest: Rest, x: Array, moved: Array | None = None) -> Array | None:
-    """Return how far each unknown can go in the constraints that the move from ``x`` may have overlooked, if any.
-
-    Outliers can make the natural step so long that a whole simplex, say, is within the tolerances. With no move,
-    ``x`` itself is judged, and rows without an offset count too.
-    """
-    suspects, is_end, moved = [], moved is None, x if moved is None else moved
-    if (hinges := rest.hinges) is not None:
-        offsets, magnitudes = np.abs(hinges.offset), abs(hinges.matrix)
-        broken = ((offsets > 0) | is_end) & (hinges.violations(moved) > 1e-8 * (magnitudes @ np.abs(moved) + offsets))
-        if broken.any():
-            suspects.append((magnitudes, magnitudes @ np.abs(x) + offsets, broken, units.hinges))
-    if (cones := rest.cones) is not None:
-        offsets, magnitudes = np.abs(cones.offset), abs(cones.matrix)
-        small = (cones.largest(offsets) > 0) & (cones.largest(magnitudes @ np.abs(moved)) < 1e-3 * units.cones)
-        suspects.append((magnitudes, cones.largest(magnitudes @ np.abs(x) + offsets), small, units.cones))
-    if not suspects:
-        return None
-    pull = np.zeros(rest.size)
-    for magnitudes, sizes, flagged, row_units in suspects:
-        pull += magnitudes.T @ (1 / np.where(flagged & (sizes < 1e-3 * row_units), sizes, np.inf))
-    return np.divide(1, pull, out=np.full(rest.size, np.inf), where=pull > 0) if pull.any() else None
-
-
 def capped(units: Units, limits: Array, rest: Rest, forces: Array, curvature: Array) -> Units:
     """Return units in which no unknown's is above its limit, and the objective's is what the capped ones can change."""
     columns, shrunk = np.minimum(units.unknowns, limits), limits < units.unknowns
@@ -166,11 +142,17 @@ def balanced(units: Units, rest: Rest) -> Units:
     columns = units.unknowns
     entries = sparse.coo_array(stack(matrices) if matrices else np.zeros((1, rest.size)))
     entries.eliminate_zeros()
-    counts = np.maximum(np.bincount(entries.col, minlength=rest.size), 1)
+    # A row counts by its price, so that hundreds of loss rows do not outvote one constraint.
+    hinges = _hinges(rest)
+    prices = np.minimum(
+        (hinges.high - hinges.low) * _row_sizes(columns, hinges, None)[0].clip(1e-300) / units.objective, 1
+    )
+    votes = np.append(prices, np.ones(entries.shape[0] - len(prices)))[entries.row]
+    totals = np.maximum(np.bincount(entries.col, votes, rest.size), 1e-300)
     for _ in range(20):
         logs = np.log(np.abs(entries.data) * columns[entries.col])
         above = logs - (np.bincount(entries.row, logs) / np.maximum(np.bincount(entries.row), 1))[entries.row]
-        columns = columns / np.exp(np.maximum(np.bincount(entries.col, above, rest.size) / counts, 0))
+        columns = columns / np.exp(np.maximum(np.bincount(entries.col, votes * above, rest.size) / totals, 0))
     return _with_rows(units.objective, columns, rest)
 
 
@@ -193,9 +175,13 @@ def _row_sizes(columns: Array, hinges: Hinges, cones: Cones | None) -> tuple[Arr
 
 
 def _inherited(columns: Array, gradient: Array, rest: Rest, hinges: Hinges, x: Array, unit: float) -> Array:
-    """Size the unknowns that have no curvature by the rows that tie them to others, or else by the rows' offsets."""
+    """Size the unknowns without curvature by the rows that tie them to others, or else by offsets, or by prices."""
     parts: list[Hinges | Cones] = [hinges] if rest.cones is None else [hinges, rest.cones]
-    for round_number in range(8):
+    for round_number in range(12):
+        if round_number == 8:
+            price = np.abs(gradient) + rest.l1
+            priced = (columns == 0) & (price > 0)
+            columns[priced] = np.maximum(unit / price[priced], np.abs(x[priced]))
         pull = np.zeros(len(columns))
         for part, sizes in zip(parts, _row_sizes(columns, hinges, rest.cones), strict=False):
             if round_number == 4:
@@ -205,6 +191,4 @@ def _inherited(columns: Array, gradient: Array, rest: Rest, hinges: Hinges, x: A
         columns[found] = pull[found] ** -0.5
         if columns.all():
             return columns
-    price = np.abs(gradient) + rest.l1
-    fallback = np.where(x != 0, np.abs(x), np.divide(unit, price, out=np.ones(len(x)), where=price > 0))
-    return np.where(columns > 0, columns, fallback)
+    return np.where(columns > 0, columns, np.where(x != 0, np.abs(x), 1.0))

@@ -11,6 +11,7 @@ from cvxrobust.solvers.algebra import Matrix, factorize, plus_diagonal
 from cvxrobust.solvers.rest import Rest, hinge_slopes
 from cvxrobust.solvers.solution import Multipliers
 from cvxrobust.solvers.subproblem.active_set import active_set
+from cvxrobust.solvers.subproblem.confinement import limits_from_end, limits_from_start
 from cvxrobust.solvers.subproblem.conic import conic
 from cvxrobust.solvers.subproblem.interior import interior_point
 from cvxrobust.solvers.subproblem.scaling import (
@@ -19,7 +20,6 @@ from cvxrobust.solvers.subproblem.scaling import (
     Units,
     balanced,
     capped,
-    confinement,
     natural_units,
     scaled_program,
     zoomed,
@@ -84,18 +84,19 @@ def minimize_quadratic(
     if (rest.lower > rest.upper).any():
         return Step(x, "infeasible")
     curvature = hessian.diagonal() if stiffness is None else hessian.diagonal() + stiffness
-    attempt = partial(_attempt, gradient, hessian, rest, x, unit)
-    best = _improved(
-        attempt(natural_units(gradient, curvature, rest, x, unit), stiffness is None, slopes), attempt, rest
-    )
-    forces = np.abs(gradient) + rest.l1
-    if best.step.status == "optimal" and (limits := confinement(best.units, rest, x, best.step.x)) is not None:
+    attempt, forces = partial(_attempt, gradient, hessian, rest, x, unit), np.abs(gradient) + rest.l1
+    units = natural_units(gradient, curvature, rest, x, unit)
+    best = _improved(attempt(units, stiffness is None, slopes), attempt, rest)
+    if best.step.status == "optimal" and (limits := limits_from_start(best.units, rest, x, best.step.x)) is not None:
         best = attempt(capped(best.units, limits, rest, forces, curvature))
-    # The end of a step that comes from far away may have too few digits left to meet the constraints.
-    if best.error < USABLE and (limits := confinement(best.units, rest, best.step.x)) is not None:
-        moved, units = best.step.x, capped(best.units, limits, rest, forces, curvature)
-        closer = _attempt(gradient + hessian @ (moved - x), hessian, rest, moved, unit, units)
-        best = closer if closer.error < GOOD_ENOUGH else best
+    for _ in range(3):
+        moved = best.step.x
+        if not best.error < USABLE or (limits := limits_from_end(best.units, rest, moved)) is None:
+            break
+        units = capped(best.units, limits, rest, forces, curvature)
+        best = _attempt(gradient + hessian @ (moved - x), hessian, rest, moved, unit, units)
+        if best.step.status != "optimal":
+            return Step(x, "failed")
     return best.step if best.error < USABLE or best.step.status != "optimal" else Step(x, "failed")
 
 
@@ -206,7 +207,9 @@ def _snapped(program: Program, point: Point) -> Array:
     near_kink = np.clip(rest.l1 - np.abs(slopes), NEAR, 100 * NEAR) * (rest.l1 > 0)
     near_bound = np.clip(np.abs(np.abs(slopes) - rest.l1), NEAR, 100 * NEAR)
     if cones is not None:
-        at_tip = cones.largest(np.abs(cones.offset - cones.matrix @ step)) < 100 * NEAR
+        # Every unknown in the cone must be near zero: one of them may have so large a unit that it hides the others.
+        is_away = abs(cones.matrix) @ (np.abs(step - program.kinks) >= 100 * NEAR) > 0
+        at_tip = cones.largest(np.abs(cones.offset - cones.matrix @ step) + is_away) < 100 * NEAR
         near_kink[abs(cones.matrix).T @ at_tip > 0] = 100 * NEAR
     step = np.where(np.abs(step - program.kinks) < near_kink, program.kinks, step)
     step = np.where(step < rest.lower + near_bound, rest.lower, step)

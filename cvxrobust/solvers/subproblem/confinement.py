@@ -1,0 +1,69 @@
+"""Constraints that a solve overlooked, because they are tiny in its units.
+
+Outliers, or a direction that the losses barely see, can make the natural step so long that a whole simplex or ball
+lies within the tolerances. So constraints are also judged by the sizes of their own terms. Where they fail, those sizes
+limit the units of another solve.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxrobust.losses import Array
+from cvxrobust.solvers.algebra import Matrix
+from cvxrobust.solvers.projections import projector
+from cvxrobust.solvers.rest import Hinges, Rest
+from cvxrobust.solvers.subproblem.scaling import Units
+
+BROKEN = 1e-8  # of the size of a row's terms
+SMALL = 1e-2  # of a row's unit
+
+
+class Suspects(NamedTuple):
+    """Rows' absolute entries, the sizes of their terms, and which of them were overlooked."""
+
+    magnitudes: Matrix
+    sizes: Array
+    flagged: Array
+
+
+def limits_from_start(units: Units, rest: Rest, x: Array, moved: Array) -> Array | None:
+    """Return how far each unknown can go from ``x`` in the rows with an offset that the move overlooked, if any."""
+    suspects = []
+    if (hinges := rest.hinges) is not None and (broken := _broken(hinges, moved) & (hinges.offset != 0)).any():
+        sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
+        suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL / 10 * units.hinges)))
+    if (cones := rest.cones) is not None and cones.offset.any():
+        offsets, magnitudes = np.abs(cones.offset), abs(cones.matrix)
+        sizes = cones.largest(magnitudes @ np.abs(x) + offsets)
+        small = np.maximum(sizes, cones.largest(magnitudes @ np.abs(moved))) < SMALL / 10 * units.cones
+        suspects.append(Suspects(magnitudes, sizes, small & (cones.largest(offsets) > 0)))
+    return _limits(suspects)
+
+
+def limits_from_end(units: Units, rest: Rest, x: Array) -> Array | None:
+    """Return how far each unknown can go from the answer ``x`` in the rows that it overlooks, if any."""
+    suspects = []
+    if (hinges := rest.hinges) is not None and (broken := _broken(hinges, x)).any():
+        sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
+        suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL * units.hinges)))
+    if (cones := rest.cones) is not None:
+        sizes = cones.largest(abs(cones.matrix) @ np.abs(x) + np.abs(cones.offset))
+        if (small := (sizes > 0) & (sizes < SMALL * units.cones)).any():
+            slack = (cones.offset - cones.matrix @ x) / np.where(small, sizes, np.inf)
+            broken = cones.largest(np.abs(slack - projector(cones.kinds)(slack))) > 10 * BROKEN
+            suspects.append(Suspects(abs(cones.matrix), sizes, broken))
+    return _limits(suspects)
+
+
+def _broken(hinges: Hinges, x: Array) -> Array:
+    violations = hinges.violations(x)
+    if not violations.any():
+        return violations > 0
+    return violations > BROKEN * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset))
+
+
+def _limits(suspects: list[Suspects]) -> Array | None:
+    pulls = [magnitudes.T @ (1 / np.where(flagged, sizes, np.inf)) for magnitudes, sizes, flagged in suspects]
+    pull = np.sum(pulls, axis=0)
+    return np.divide(1, pull, out=np.full(len(pull), np.inf), where=pull > 0) if pull.any() else None
