@@ -8,6 +8,7 @@ import cvxpy as cp
 from cvxrobust._cvxpy import nodes
 from cvxrobust._cvxpy.results import ConicRun
 from cvxrobust.solvers.backends import CERTAIN, Answer, Job
+from cvxrobust.solvers.newton.minimize import feasibility
 from cvxrobust.solvers.optimality import Yardstick
 from cvxrobust.solvers.reading.read_problem import Folded
 from cvxrobust.solvers.result import UnsuitableBackend
@@ -53,7 +54,9 @@ def _second_opinion(job: Job, folded: Folded, first: Answer) -> Answer:
     if not second.values:
         # An uncertified run that ends far out is what an unbounded problem looks like; one that ends near is not.
         is_near = first.optimality is not None and first.optimality < OPTIMALITY_LIMIT**0.5
-        return second if second.status in CERTAIN and not is_near else first
+        if second.status == cp.INFEASIBLE:
+            return first if feasibility(folded.rest) == cp.OPTIMAL else second
+        return second if second.status == cp.UNBOUNDED and folded.rest.linear.any() and not is_near else first
     x, began = folded.unknowns(second.values), time.perf_counter()
     polished = job.newton(x, max_iter=job.max_iter or 50)
     if polished.status == cp.OPTIMAL:

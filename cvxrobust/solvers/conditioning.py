@@ -58,7 +58,9 @@ def well_conditioned(terms: list[Term], rest: Rest) -> Basis | None:
     if len(candidates) < 2 or (len(terms) == 1 and len(candidates) == terms[0].rows.width and _is_sound(terms[0])):
         return None
     sample = np.concatenate([_probe_columns(term, candidates) for term in terms])
-    rows, columns, values = _eliminations(sample, rest.freedom[candidates])
+    lengths = np.zeros(rest.size)
+    lengths[candidates] = np.sqrt(squared_norms(sample, axis=0))
+    rows, columns, values = _eliminations(sample, lengths[candidates], rest.freedom(lengths)[candidates])
     if not len(values):
         return None
     changes = sparse.csr_array((values, (candidates[rows], candidates[columns])), shape=(rest.size, rest.size))
@@ -96,11 +98,10 @@ def _probe_columns(term: Term, candidates: Array) -> Array:
     return dense(widened(dense(term.rows.probe.columns(own).matrix()), places, len(candidates)))
 
 
-def _eliminations(sample: Array, freedom: Array) -> tuple[Array, Array, Array]:
+def _eliminations(sample: Array, lengths: Array, freedom: Array) -> tuple[Array, Array, Array]:
     """Return the entries (row, column, value) that subtract from each weak column its part in the stronger ones."""
-    lengths = np.sqrt(squared_norms(sample, axis=0))
     # Pivoting favours the columns that are best mixed: those that the rest leaves free, and the intercept above all.
-    preference = freedom * np.where(np.ptp(sample, axis=0) == 0, 1.0, 0.5)
+    preference = freedom * np.where((np.ptp(sample, axis=0) == 0) & (freedom == 1), 1.0, 0.5)
     factors = preference / np.where(lengths > 0, lengths, np.inf)
     R, order = linalg.qr(sample * factors, mode="r", pivoting=True, check_finite=False)
     R, lengths, free = R[: len(order)] / preference[order], lengths[order], freedom[order] == 1
@@ -111,6 +112,9 @@ def _eliminations(sample: Array, freedom: Array) -> tuple[Array, Array, Array]:
         remainders = np.sqrt(np.cumsum(np.append(R[:, column] ** 2, 0)[::-1])[::-1])
         # An aliased column may still be close to a few others, as a second copy of a timestamp is to the intercept.
         used = column if column < alive else int(np.argmax(remainders <= WEAK))
+        if used > 0 and remainders[min(used, strong)] <= 2 * remainders[used]:
+            # Each column that is mixed in loses its simple bounds, so take only those that do nearly all the good.
+            used = int(np.argmax(remainders <= min(0.3 / WEAK * max(remainders[used], ALIASED / 1e3), WEAK)))
         remainder = remainders[used]
         # With about as many columns as rows, the last few directions are weak by chance alone.
         is_weak = used <= alive and ALIASED < remainder < (WEAK**2 if used > len(sample) - 5 else 1)

@@ -128,16 +128,18 @@ class Rest:
         priced = self.hinges is not None and not self.hinges.are_constraints.all()
         return bool(priced or self.quadratic is not None or self.linear.any() or self.ridge.any() or self.l1.any())
 
-    @cached_property
-    def freedom(self) -> Array:
-        """For each unknown, 1 if it is in no penalty or constraint; less if it is, and least if it has its own.
+    def freedom(self, lengths: Array) -> Array:
+        """Return, for unknowns whose columns have these lengths, 1 if the rest leaves one alone, and else less.
 
-        A change of unknowns does the least harm if it mixes the freest into the others.
+        A change of unknowns does the least harm if it mixes the freest into the others. The least free have bounds or
+        penalties of their own, and move the fit little for what they cost: a constant does, beside a timestamp.
         """
-        matrices = [self.quadratic, *(part.matrix for part in (self.hinges, self.cones) if part is not None)]
-        ties = sum((squared_norms(matrix, 0) for matrix in matrices if matrix is not None), np.zeros(self.size))
+        ties = self.ridge + (0.0 if self.quadratic is None else self.quadratic.diagonal())
+        ties = sum((squared_norms(part.matrix, 0) for part in (self.hinges, self.cones) if part is not None), ties)
         has_own = (self.l1 > 0) | (self.ridge > 0) | (self.lower > -np.inf) | (self.upper < np.inf)
-        return np.select([has_own, ties > 0], [0.2, 0.4], 1.0)
+        grips = (np.sqrt(ties) + self.l1) / np.where(lengths > 0, lengths, np.inf)
+        ease = np.clip(grips.min(initial=np.inf, where=grips > 0) / np.where(grips > 0, grips, 1.0), 1e-12, 1) ** 0.03
+        return np.select([has_own, ties > 0], [0.2 * ease, 0.4 * ease], 1.0)
 
     def constraints(self) -> "Rest":
         """Return the constraints alone. Whether they can be met does not depend on losses, which can obscure it."""

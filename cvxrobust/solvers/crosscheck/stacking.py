@@ -32,9 +32,9 @@ def split(terms: list[Term], rest: Rest, start: Array | None) -> Splitting:
     """Stack and scale a problem. The rough fit starts from ``start``."""
     size, x = rest.size, padded(start, rest.size)
     losses = [LossRows.of(term, size) for term in terms if term.factor > 0 and term.rows.weighted_count]
-    freedom, rest = rest.freedom, _without_separable(rest)
     sizes = [_first_size(rows, x) for rows in losses]
-    free = freedom == 1
+    freedom = rest.freedom(_column_norms(losses, [rows.matrix for rows in losses], sizes, size))
+    rest, free = _without_separable(rest), freedom == 1
     basis, parts = _whitened(losses, sizes, freedom)
     if sum(len(rows.y) for rows in losses) > np.count_nonzero(_column_norms(losses, parts, sizes, size)):
         x, sizes = _rough_fit(losses, Stacked.of(parts, size), basis, x, sizes)
@@ -44,6 +44,8 @@ def split(terms: list[Term], rest: Rest, start: Array | None) -> Splitting:
         )
     others = [clean_product(block.matrix, basis) for block in (rest.hinges, rest.cones) if block is not None]
     norms = _column_norms(losses, parts, sizes, size)
+    if rest.quadratic is not None:  # it may hold a direction that the losses barely see
+        norms = np.sqrt(norms**2 + (norms > 0) * np.abs((basis * (rest.quadratic @ basis)).sum(axis=0)))
     scales, steps = _spread_scales(norms, others, rest)
     parts = [scaled(part, np.ones(part.shape[0]), scales) for part in parts + others]
     steps = np.concatenate([1 / rows.stiffness(each) for rows, each in zip(losses, sizes, strict=True)] + [steps])

@@ -45,13 +45,18 @@ def minimize(
     if (status == "optimal" and solution.optimality <= DOUBTFUL) or solution.iterations >= max_iter:
         return _verdict(solution)
     # The losses can hide a contradiction among the constraints, or feign one.
-    if _alone(rest.constraints()) == "infeasible":
+    if feasibility(rest) == "infeasible":
         return replace(solution, status="infeasible")
     # Losses are never negative, so only a rest that is unbounded on its own can make the problem so.
     unit = gauge(terms, first_guess(terms, rest)).unit
     if status == "optimal" or (status == "unbounded" and rest.linear.any() and _alone(rest, unit) != "optimal"):
         return _verdict(solution)
     return replace(solution, status="optimal_inaccurate", optimality=np.inf)
+
+
+def feasibility(rest: Rest) -> str:
+    """Return "optimal" if the constraints can be met, "infeasible" if they cannot, or else "user_limit"."""
+    return _alone(rest.constraints())
 
 
 def _alone(rest: Rest, unit: float = 1.0) -> str:
@@ -65,7 +70,10 @@ def _in_good_basis(terms: list[Term], rest: Rest, x: Array | None, plan: Plan) -
     start = None if x is None else basis.forward(x)
     guess = basis.forward(first_guess(terms, rest))
     solution = basis.back(_solve(basis.terms, basis.rest, start, Plan(plan.max_iter), guess))
-    return replace(solution, rounding=gauge(terms, solution.x).rounding)
+    sizes = gauge(terms, solution.x)
+    # Where the answer is not unique, it can lie so far along a weak direction that its own rounding swamps the fit.
+    is_lost = any(0 < np.abs(t.rows.probe.y).max() < 1e-11 * size for t, size in zip(terms, sizes.sizes, strict=True))
+    return replace(solution, rounding=sizes.rounding, optimality=np.inf if is_lost else solution.optimality)
 
 
 def _verdict(solution: Solution) -> Solution:

@@ -12,7 +12,7 @@ import numpy as np
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix
 from cvxrobust.solvers.projections import projector
-from cvxrobust.solvers.rest import Hinges, Rest
+from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps
 from cvxrobust.solvers.subproblem.scaling import Units
 
 BROKEN = 1e-8  # of the size of a row's terms
@@ -27,30 +27,42 @@ class Suspects(NamedTuple):
     flagged: Array
 
 
-def limits_from_start(units: Units, rest: Rest, x: Array, moved: Array) -> Array | None:
-    """Return how far each unknown can go from ``x`` in the rows with an offset that the move overlooked, if any."""
+def limits_from_start(units: Units, rest: Rest, x: Array, moved: Array | None) -> Array | None:
+    """Return how far each unknown can go from ``x`` in the rows with an offset that the move overlooked, if any.
+
+    If the solve failed, there is no move, and all such rows are suspect.
+    """
     suspects = []
-    if (hinges := rest.hinges) is not None and (broken := _broken(hinges, moved) & (hinges.offset != 0)).any():
-        sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
-        suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL / 10 * units.hinges)))
+    if (hinges := rest.hinges) is not None:
+        broken = (hinges.offset != 0) & (hinges.are_constraints if moved is None else _broken(hinges, moved))
+        if broken.any():
+            sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
+            suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL / 10 * units.hinges)))
     if (cones := rest.cones) is not None and cones.offset.any():
         offsets, magnitudes = np.abs(cones.offset), abs(cones.matrix)
         sizes = cones.largest(magnitudes @ np.abs(x) + offsets)
-        small = np.maximum(sizes, cones.largest(magnitudes @ np.abs(moved))) < SMALL / 10 * units.cones
+        reached = sizes if moved is None else np.maximum(sizes, cones.largest(magnitudes @ np.abs(moved)))
+        small = reached < SMALL / 10 * units.cones
         suspects.append(Suspects(magnitudes, sizes, small & (cones.largest(offsets) > 0)))
     return _limits(suspects)
 
 
-def limits_from_end(units: Units, rest: Rest, x: Array) -> Array | None:
-    """Return how far each unknown can go from the answer ``x`` in the rows that it overlooks, if any."""
+def limits_from_end(units: Units, rest: Rest, x: Array, slopes: Array, unit: float) -> Array | None:
+    """Return how far each unknown can go from the answer ``x`` in the rows that it overlooks, if any.
+
+    A penalty's row is overlooked if it lies above its tangent with the answer's ``slopes``.
+    """
     suspects = []
-    if (hinges := rest.hinges) is not None and (broken := _broken(hinges, x)).any():
-        sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
-        suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL * units.hinges)))
+    if (hinges := rest.hinges) is not None:
+        is_off = hinge_gaps(hinges.arguments(x), slopes, *hinges[2:]) > 10 * BROKEN * unit
+        if (broken := np.where(hinges.are_constraints, _broken(hinges, x), is_off)).any():
+            sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
+            suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL * units.hinges)))
     if (cones := rest.cones) is not None:
-        sizes = cones.largest(abs(cones.matrix) @ np.abs(x) + np.abs(cones.offset))
+        slack, terms = cones.offset - cones.matrix @ x, abs(cones.matrix) @ np.abs(x) + np.abs(cones.offset)
+        sizes = cones.largest(np.abs(slack) + 1e-6 * terms)
         if (small := (sizes > 0) & (sizes < SMALL * units.cones)).any():
-            slack = (cones.offset - cones.matrix @ x) / np.where(small, sizes, np.inf)
+            slack /= np.where(small, sizes, np.inf)
             broken = cones.largest(np.abs(slack - projector(cones.kinds)(slack))) > 10 * BROKEN
             suspects.append(Suspects(abs(cones.matrix), sizes, broken))
     return _limits(suspects)

@@ -87,11 +87,14 @@ def minimize_quadratic(
     attempt, forces = partial(_attempt, gradient, hessian, rest, x, unit), np.abs(gradient) + rest.l1
     units = natural_units(gradient, curvature, rest, x, unit)
     best = _improved(attempt(units, stiffness is None, slopes), attempt, rest)
-    if best.step.status == "optimal" and (limits := limits_from_start(best.units, rest, x, best.step.x)) is not None:
-        best = attempt(capped(best.units, limits, rest, forces, curvature))
+    if (limits := limits_from_start(best.units, rest, x, best.step.x if best.error < USABLE else None)) is not None:
+        other = _improved(attempt(capped(best.units, limits, rest, forces, curvature)), attempt, rest)
+        best = other if min(best.error, other.error) < USABLE else best
     for _ in range(3):
-        moved = best.step.x
-        if not best.error < USABLE or (limits := limits_from_end(best.units, rest, moved)) is None:
+        moved, _, multipliers, _ = best.step
+        if multipliers is None or best.error > USABLE:
+            break
+        if (limits := limits_from_end(best.units, rest, moved, multipliers.hinges, unit)) is None:
             break
         units = capped(best.units, limits, rest, forces, curvature)
         best = _attempt(gradient + hessian @ (moved - x), hessian, rest, moved, unit, units)
