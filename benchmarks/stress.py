@@ -12,7 +12,9 @@ from tqdm.auto import tqdm
 
 from tests.stress.checker import check
 from tests.stress.generator import ROUTES, generate
-from tests.stress.variations import varied
+from tests.stress.variations import large, varied
+
+FAMILIES = {"plain": generate, "varied": varied, "large": large}
 
 
 def main():
@@ -20,14 +22,14 @@ def main():
     parser.add_argument("--problems", type=int, default=500)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--route", choices=ROUTES, help="solve every problem this way")
-    parser.add_argument("--varied", action="store_true", help="give each problem one of the rarer features")
+    parser.add_argument("--family", choices=FAMILIES, default="plain", help="varied problems have rarer features")
     parser.add_argument("--time-limit", type=float, default=30.0, help="seconds of processor time for a problem")
     parser.add_argument("--quick", action="store_true", help="run 10 problems")
     options = parser.parse_args()
 
     counts, first = Counter(), options.first_seed
     for seed in tqdm(range(first, first + (10 if options.quick else options.problems)), disable=None):
-        case = (varied if options.varied else generate)(seed, options.route)
+        case = FAMILIES[options.family](seed, options.route)
         outcome = check(case, options.time_limit)
         counts[outcome.kind] += 1
         if not outcome.is_right:

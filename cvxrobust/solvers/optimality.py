@@ -65,9 +65,8 @@ class Yardstick:
         hinges = self._folded.direct.rest.hinges
         if hinges is None:
             return self._sizes.rounding
-        slopes = np.nan_to_num(hinges.high - hinges.low, posinf=0.0)
         sizes = abs(hinges.matrix) @ np.abs(self._best) + np.abs(hinges.offset)
-        return self._sizes.rounding + ROUNDING * float(slopes @ sizes)
+        return self._sizes.rounding + ROUNDING * float(hinges.prices @ sizes)
 
     @cached_property
     def _reach(self) -> Array:

@@ -37,6 +37,11 @@ class Hinges(NamedTuple):
         """Which rows are equations or inequalities."""
         return (self.softness == 0) & np.isinf(self.high - self.low)
 
+    @property
+    def prices(self) -> Array:
+        """The range of each row's slope where that is finite, and 0 elsewhere."""
+        return np.where(np.isinf(spread := self.high - self.low), 0.0, spread)
+
     def arguments(self, x: Array) -> Array:
         """Return ``t``."""
         return self.matrix @ x - self.offset

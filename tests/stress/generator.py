@@ -159,15 +159,15 @@ class Case:
         return f"{self.route}: {terms}, {self.width} {self.design} columns, {self.noise} noise, {self.rest}{extras}"
 
 
-def generate(seed, route=None):
-    """Return the problem with this seed. A given ``route`` replaces the one that is drawn."""
+def generate(seed, route=None, shapes=None):
+    """Return the problem with this seed. A given ``route``, or odds of ``shapes``, replace the usual draws."""
     rng = np.random.default_rng(seed)
     drawn = _pick(rng, ROUTES)
     route = route or drawn
     rests = list(POLYHEDRAL if route == "slsqp" else RESTS) + ["none"] * 5 + ["lasso"] * 2
     rest, design = str(rng.choice(rests)), _pick(rng, DESIGNS)
     noise = _pick(rng, {"t3": 5, "normal": 1, "cauchy": 1, "rounded": 1, "tied": 1, "exact": 1, "small": 1})
-    count, width = _shape(rng, route, rest)
+    count, width = _pick(rng, shapes) if shapes else _shape(rng, route, rest)
     intercept = bool(rng.random() < 0.7)
     timestamp = 1e8 if intercept and rng.random() < 0.1 else 0.0
     offset = 1e7 if intercept and rng.random() < 0.1 else 0.0

@@ -64,6 +64,13 @@ def distributed(case, rng):
 
 
 VARIATIONS = [raw_units, own_intercept, polynomial, reward, cross_validated, distributed]
+LARGE = {(900, 70): 3, (2500, 66): 1, (100, 130): 2, (9000, 5): 1}  # for working sets, samples and tangents
+
+
+def large(seed, route=None):
+    """Return a problem of a size at which the solver takes its short cuts."""
+    drawn = generate(seed, route).route
+    return generate(seed, route or (drawn if drawn in ("verify", "MRegressor") else "newton"), LARGE)
 
 
 def varied(seed, route=None):

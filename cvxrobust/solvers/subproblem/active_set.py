@@ -113,7 +113,7 @@ def _stationary_point(
         free_rows, noise = rows[:, free], program.noise[active]
         lengths = squared_norms(free_rows, 1)
         firmness = 1 / (softness + GIVE * np.where(lengths > 1e-24, lengths, 1.0))
-        prices = np.where(softness == 0, np.nan_to_num((hinges.high - hinges.low)[active], posinf=0.0), 0.0)
+        prices = hinges.prices[active] * (softness == 0)
         system = system + gram(free_rows, firmness)
     solve, step, previous = factorize(system, 1e-13), step.copy(), np.inf
     size = 1 + np.abs(force[free]) + np.abs(l1_slopes)

@@ -132,6 +132,8 @@ def zoomed(units: Units, zoom: float) -> Units:
 def capped(units: Units, limits: Array, rest: Rest, forces: Array, curvature: Array) -> Units:
     """Return units in which no unknown's is above its limit, and the objective's is what the capped ones can change."""
     columns, shrunk = np.minimum(units.unknowns, limits), limits < units.unknowns
+    if rest.hinges is not None:
+        forces = forces + abs(rest.hinges.matrix).T @ rest.hinges.prices
     objective = min((forces * columns + curvature * columns**2)[shrunk].max(initial=0) or np.inf, units.objective)
     return _with_rows(objective, np.where(shrunk, columns, columns * (objective / units.objective) ** 0.5), rest)
 
@@ -162,7 +164,8 @@ def _with_rows(unit: float, columns: Array, rest: Rest) -> Units:
     hinges = _hinges(rest)
     rows, cone_rows = _row_sizes(columns, hinges, rest.cones)
     if not rows.all():  # a row without unknowns is sized by its slopes or, if it is a constraint, by its offset
-        rows = np.where(rows > 0, rows, np.maximum(unit / (hinges.high - hinges.low), np.abs(hinges.offset)))
+        by_slopes = unit / (hinges.high - hinges.low)
+        rows = np.select([rows > 0, by_slopes > 0], [rows, by_slopes], np.abs(hinges.offset))
     return Units(unit, columns, np.where(rows > 0, rows, 1.0), np.where(cone_rows > 0, cone_rows, 1.0))
 
 
