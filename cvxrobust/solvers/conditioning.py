@@ -118,8 +118,8 @@ def _eliminations(sample: Array, lengths: Array, freedom: Array) -> tuple[Array,
         remainder = remainders[used]
         # With about as many columns as rows, the last few directions are weak by chance alone.
         is_weak = used <= alive and ALIASED < remainder < (WEAK**2 if used > len(sample) - 5 else 1)
-        # The rest alone settles a column that free ones span, so the column's size must not set its unit.
-        is_idle = remainder <= ALIASED and 0 < used <= alive and not free[column] and free[:used].all()
+        # The rest alone settles a multiple of a free column, so the multiple must not set its unit.
+        is_idle = remainder <= ALIASED and used == 1 and free[0] and not free[column]
         if is_weak or is_idle:
             shares = linalg.solve_triangular(R[:used, :used], R[:used, column])
             shares *= np.abs(shares) > max(remainder / 2, ALIASED / 100)

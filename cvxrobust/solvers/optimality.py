@@ -62,11 +62,7 @@ class Yardstick:
     @cached_property
     def _rounding(self) -> float:
         """The change in the objective that rounding can cause, in the losses and in the penalties' rows."""
-        hinges = self._folded.direct.rest.hinges
-        if hinges is None:
-            return self._sizes.rounding
-        sizes = abs(hinges.matrix) @ np.abs(self._best) + np.abs(hinges.offset)
-        return self._sizes.rounding + ROUNDING * float(hinges.prices @ sizes)
+        return self._sizes.rounding + ROUNDING * float(self._folded.direct.rest.kink_forces @ np.abs(self._best))
 
     @cached_property
     def _reach(self) -> Array:

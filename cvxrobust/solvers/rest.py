@@ -133,6 +133,11 @@ class Rest:
         priced = self.hinges is not None and not self.hinges.are_constraints.all()
         return bool(priced or self.quadratic is not None or self.linear.any() or self.ridge.any() or self.l1.any())
 
+    @cached_property
+    def kink_forces(self) -> Array:
+        """A bound on the slope of the l1 terms, and of the hinges whose slopes are finite, in each unknown."""
+        return self.l1 if self.hinges is None else self.l1 + abs(self.hinges.matrix).T @ self.hinges.prices
+
     def freedom(self, lengths: Array) -> Array:
         """Return, for unknowns whose columns have these lengths, 1 if the rest leaves one alone, and else less.
 

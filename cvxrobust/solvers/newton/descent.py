@@ -155,7 +155,7 @@ def _propose(state: State, step: Step, rest: Rest, sizes: Gauge) -> Proposal:
     move, gradient = step.x - state.x, state.model.gradient
     rest_change = rest.change(state.x, move)
     noise = sizes.rounding * min(sizes.rounding / (sizes.unit * sizes.core), 1.0) + 2 * step.error * sizes.unit
-    noise += ROUNDING * ((np.abs(gradient) + rest.l1) @ np.abs(step.x))
+    noise += ROUNDING * ((np.abs(gradient) + rest.kink_forces) @ np.abs(step.x))
     return Proposal(step.x, rest_change, -(gradient @ move + rest_change), noise)
 
 

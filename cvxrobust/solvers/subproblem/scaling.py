@@ -129,11 +129,10 @@ def zoomed(units: Units, zoom: float) -> Units:
     return Units(zoom * units.objective, zoom * units.unknowns, zoom * units.hinges, zoom * units.cones)
 
 
-def capped(units: Units, limits: Array, rest: Rest, forces: Array, curvature: Array) -> Units:
+def capped(units: Units, limits: Array, rest: Rest, gradient: Array, curvature: Array) -> Units:
     """Return units in which no unknown's is above its limit, and the objective's is what the capped ones can change."""
     columns, shrunk = np.minimum(units.unknowns, limits), limits < units.unknowns
-    if rest.hinges is not None:
-        forces = forces + abs(rest.hinges.matrix).T @ rest.hinges.prices
+    forces = np.abs(gradient) + rest.kink_forces
     objective = min((forces * columns + curvature * columns**2)[shrunk].max(initial=0) or np.inf, units.objective)
     return _with_rows(objective, np.where(shrunk, columns, columns * (objective / units.objective) ** 0.5), rest)
 

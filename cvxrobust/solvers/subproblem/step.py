@@ -84,11 +84,11 @@ def minimize_quadratic(
     if (rest.lower > rest.upper).any():
         return Step(x, "infeasible")
     curvature = hessian.diagonal() if stiffness is None else hessian.diagonal() + stiffness
-    attempt, forces = partial(_attempt, gradient, hessian, rest, x, unit), np.abs(gradient) + rest.l1
+    attempt = partial(_attempt, gradient, hessian, rest, x, unit)
     units = natural_units(gradient, curvature, rest, x, unit)
     best = _improved(attempt(units, stiffness is None, slopes), attempt, rest)
     if (limits := limits_from_start(best.units, rest, x, best.step.x if best.error < USABLE else None)) is not None:
-        other = _improved(attempt(capped(best.units, limits, rest, forces, curvature)), attempt, rest)
+        other = _improved(attempt(capped(best.units, limits, rest, gradient, curvature)), attempt, rest)
         best = other if min(best.error, other.error) < USABLE else best
     for _ in range(3):
         moved, _, multipliers, _ = best.step
@@ -96,7 +96,7 @@ def minimize_quadratic(
             break
         if (limits := limits_from_end(best.units, rest, moved, multipliers.hinges, unit)) is None:
             break
-        units = capped(best.units, limits, rest, forces, curvature)
+        units = capped(best.units, limits, rest, gradient, curvature)
         best = _attempt(gradient + hessian @ (moved - x), hessian, rest, moved, unit, units)
         if best.step.status != "optimal":
             return Step(x, "failed")
