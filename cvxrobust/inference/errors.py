@@ -66,7 +66,7 @@ def estimate_covariance(
     try:
         if fit.is_exact:
             raise Unavailable(EXACT)
-        if restrictions.is_penalised(rest):
+        if rest.is_penalised:
             return _spread_only(fit, rest, names, request, PENALISED)
         equalities = restrictions.equalities(rest, aliased)
         frame = Frame.of(fit, equalities, aliased)

@@ -11,15 +11,6 @@ ACTIVE = 1e-4  # an inequality binds if its slack is below this many standard er
 NUDGE = 0.02  # in standard errors
 
 
-def is_penalised(rest: Rest) -> bool:
-    """Return whether the rest holds anything but constraints."""
-    if rest.linear.any() or rest.ridge.any() or rest.l1.any():
-        return True
-    if rest.quadratic is not None and rest.quadratic.diagonal().any():
-        return True
-    return rest.hinges is not None and not np.all(_is_constraint(rest.hinges))
-
-
 def equalities(rest: Rest, aliased: Array) -> Array:
     """Return independent rows ``A`` such that the equality constraints fix ``A @ x``, for the first unknowns ``x``."""
     width, pinned = len(aliased), np.flatnonzero(rest.lower == rest.upper)
@@ -81,11 +72,6 @@ def _blocks_a_nudge(rest: Rest, x: Array, spread: Array) -> bool:
         if nearest.status != "optimal" or np.any(np.abs(nearest.x[: len(x)] - x - nudge) > 0.01 * units):
             return True
     return False
-
-
-def _is_constraint(hinges: Hinges) -> Array:
-    low, high = hinges.low, hinges.high
-    return (hinges.softness == 0) & (np.isinf(low) | (low == 0)) & (np.isinf(high) | (high == 0))
 
 
 def _is_equality(hinges: Hinges) -> Array:

@@ -131,7 +131,8 @@ class Rest:
     def is_penalised(self) -> bool:
         """Whether there is more than constraints."""
         priced = self.hinges is not None and not self.hinges.are_constraints.all()
-        return bool(priced or self.quadratic is not None or self.linear.any() or self.ridge.any() or self.l1.any())
+        curved = self.quadratic is not None and self.quadratic.diagonal().any()
+        return bool(priced or curved or self.linear.any() or self.ridge.any() or self.l1.any())
 
     @cached_property
     def kink_forces(self) -> Array:

@@ -57,6 +57,8 @@ def check(case, seconds=60.0):
     except (Hang, Exception) as error:
         if (failure := _failure(case)) and isinstance(error, ValueError) and f"is {failure}" in str(error):
             return Outcome(f"right: {failure}")
+        if isinstance(error, ValueError) and "nothing to fit" in str(error) and not case.parts[0].X.any():
+            return Outcome("right: no columns")
         is_wide = case.width + case.intercept > np.count_nonzero(case.parts[0].shares)
         if is_wide and case.rest == "none" and isinstance(error, ValueError) and "more columns than rows" in str(error):
             return Outcome("right: too few rows")
@@ -195,6 +197,13 @@ def _search(case):
         return Outcome("wrong answer called optimal", f"violation {reference.violation(x):.1e}")
     if model.status_ != cp.OPTIMAL:
         return Outcome(f"stopped short: {model.status_}")
-    scale = model.scale_ / case.unit
-    is_same = np.isclose(scale, tame.scale_, rtol=1e-3, atol=1e-5)
-    return Outcome("right" if is_same else "scale depends on units", f"{scale:.6g} against {tame.scale_:.6g}")
+    detail = f"{model.scale_ / case.unit:.6g} against {tame.scale_:.6g}"
+
+    def is_same(fit):
+        return np.isclose(fit.scale_ / case.unit, tame.scale_, rtol=1e-3, atol=1e-5)
+
+    if is_same(model):
+        return Outcome("right", detail)
+    # Larger outliers move the starts that hold one, so the search takes another course.
+    is_equivariant = is_same(_fitted(replace(case, outlier=TAME_OUTLIER), 2)[0])
+    return Outcome("another local minimum" if is_equivariant else "scale depends on units", detail)

@@ -61,8 +61,14 @@ class Reference:
     def best(self):
         """The better of Clarabel's and the proximal method's feasible answers, or None."""
         points = [self._by_clarabel(0, self.constraints), self._by_proximal()]
-        feasible = [x for x in points if x is not None and self.violation(x) <= FEASIBLE]
-        return min(feasible, key=self.value, default=None)
+        points = [self._mended(x) for x in points if x is not None]
+        return min([x for x in points if self.violation(x) <= FEASIBLE], key=self.value, default=None)
+
+    def _mended(self, x):
+        """Between coefficients of very different sizes, the slightest breach of an order buys a lower objective."""
+        if self.case.rest != "monotone":
+            return x
+        return np.append(np.maximum.accumulate(x[:-1] * self.case.rest_units) / self.case.rest_units, x[-1])
 
     @cached_property
     def unit(self):

@@ -11,7 +11,7 @@ from tests.stress.reference import slope
 
 def raw_units(case, rng):
     """The penalty and constraints act on the coefficients of columns that were never standardised."""
-    units = 8.0 ** rng.integers(-3, 4, case.width)
+    units = 8.0 ** rng.integers(-4, 5, case.width)
     return replace(case, column_units=units, rest_units=1 / units)
 
 

@@ -8,9 +8,10 @@ limit the units of another solve.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import Matrix
+from cvxrobust.solvers.algebra import Matrix, squared_norms
 from cvxrobust.solvers.projections import projector
 from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps
 from cvxrobust.solvers.subproblem.scaling import Units
@@ -47,25 +48,46 @@ def limits_from_start(units: Units, rest: Rest, x: Array, moved: Array | None) -
     return _limits(suspects)
 
 
-def limits_from_end(units: Units, rest: Rest, x: Array, slopes: Array, unit: float) -> Array | None:
+def limits_from_end(units: Units, rest: Rest, x: Array, slopes: Array, unit: float, lenient: bool) -> Array | None:
     """Return how far each unknown can go from the answer ``x`` in the rows that it overlooks, if any.
 
-    A penalty's row is overlooked if it lies above its tangent with the answer's ``slopes``.
+    A penalty's row is overlooked if it lies above its tangent with the answer's ``slopes``. Terms that should be zero
+    are mere noise, so a row without an offset counts as at least as large as any one of its unknowns could make it:
+    by being as large as the others are, or if ``lenient``, as its unit.
     """
-    suspects = []
+    suspects, reach = [], 1.0 if lenient else _extent(units, rest, x)
     if (hinges := rest.hinges) is not None:
         is_off = hinge_gaps(hinges.arguments(x), slopes, *hinges[2:]) > 10 * BROKEN * unit
         if (broken := np.where(hinges.are_constraints, _broken(hinges, x), is_off)).any():
             sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
+            floors = reach * _least_effects(hinges.matrix, units) * (hinges.offset == 0)
+            broken &= ~hinges.are_constraints | (hinges.violations(x) > BROKEN * floors)
             suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL * units.hinges)))
     if (cones := rest.cones) is not None:
         slack, terms = cones.offset - cones.matrix @ x, abs(cones.matrix) @ np.abs(x) + np.abs(cones.offset)
         sizes = cones.largest(np.abs(slack) + 1e-6 * terms)
         if (small := (sizes > 0) & (sizes < SMALL * units.cones)).any():
-            slack /= np.where(small, sizes, np.inf)
+            is_priced = cones.largest(abs(cones.matrix) @ (rest.linear != 0)) > 0
+            reaches = np.where(is_priced | lenient, reach, 0.0) * (cones.largest(np.abs(cones.offset)) == 0)
+            floors = -reaches * cones.largest(-_least_effects(cones.matrix, units))
+            slack /= np.where(small, np.maximum(sizes, floors), np.inf)
             broken = cones.largest(np.abs(slack - projector(cones.kinds)(slack))) > 10 * BROKEN
             suspects.append(Suspects(abs(cones.matrix), sizes, broken))
     return _limits(suspects)
+
+
+def _extent(units: Units, rest: Rest, x: Array) -> float:
+    """Return the largest unknown that the rows hold, in its unit, or 1 if that is less."""
+    held = sum(squared_norms(part.matrix, 0) for part in (rest.hinges, rest.cones) if part is not None) > 0
+    return min(float(np.max(np.abs(x) / units.unknowns * held)), 1.0)
+
+
+def _least_effects(matrix: Matrix, units: Units) -> Array:
+    """Return the least that a unit of any of its unknowns changes each row."""
+    entries, least = sparse.coo_array(matrix), np.full(matrix.shape[0], 1e150)
+    entries.eliminate_zeros()
+    np.minimum.at(least, entries.row, np.abs(entries.data) * units.unknowns[entries.col])
+    return least
 
 
 def _broken(hinges: Hinges, x: Array) -> Array:

@@ -148,7 +148,7 @@ def balanced(units: Units, rest: Rest) -> Units:
     prices = np.minimum(
         (hinges.high - hinges.low) * _row_sizes(columns, hinges, None)[0].clip(1e-300) / units.objective, 1
     )
-    votes = np.append(prices, np.ones(entries.shape[0] - len(prices)))[entries.row]
+    votes = np.append(prices**2, np.ones(entries.shape[0] - len(prices)))[entries.row]
     totals = np.maximum(np.bincount(entries.col, votes, rest.size), 1e-300)
     for _ in range(20):
         logs = np.log(np.abs(entries.data) * columns[entries.col])
