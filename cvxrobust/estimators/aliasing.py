@@ -2,10 +2,11 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.lapack import dpotrf, dpstrf
+from scipy.linalg.lapack import dpstrf
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, dense, gram, scaled
+from cvxrobust.solvers.conditioning import is_regular
 from cvxrobust.solvers.mapped_rows import mapped
 from cvxrobust.solvers.rows import BLOCK_ROWS, Rows, RowSource
 
@@ -22,9 +23,14 @@ def estimable_columns(rows: RowSource) -> Array:
     _refuse_wide(rows)
     if sparse.issparse(probe.X) and rows.width > SEARCH_WIDTH:
         return np.flatnonzero(rows.reduce(lambda block: abs(block.matrix()).T @ _presence(block)))
-    chosen = _independent(probe, probe) if probe.count >= rows.width else np.arange(0)
+    chosen = np.arange(0)
+    if probe.count >= rows.width:
+        chosen = np.arange(rows.width) if is_regular(dense(rows.probe_gram)) else _independent(probe, probe)
     if len(chosen) < rows.width and not rows.width <= probe.count == rows.weighted_count:
-        chosen = _independent(rows, probe)
+        is_clear = rows.count >= rows.width and is_regular(
+            dense(rows.reduce(lambda block: block.gram(_presence(block))))
+        )
+        chosen = np.arange(rows.width) if is_clear else _independent(rows, probe)
     if len(chosen) == 0:
         raise ValueError("There is nothing to fit: every column of X is zero, and there is no intercept.")
     return chosen
@@ -54,8 +60,6 @@ def _presence(block: Rows) -> Array:
 
 
 def _independent(rows: RowSource, probe: Rows) -> Array:
-    if rows.count >= rows.width and _is_clearly_regular(dense(rows.reduce(lambda block: block.gram(_presence(block))))):
-        return np.arange(rows.width)
     centre, factor, tolerance = _factor(rows, probe)
     ones, centred = factor[:, :1], factor[:, 1:]
     raw = centred + ones * centre
@@ -64,11 +68,6 @@ def _independent(rows: RowSource, probe: Rows) -> Array:
     if not probe.intercept:
         return np.flatnonzero(_greedy_basis(raw, limits)[0])
     return np.flatnonzero(np.roll(_greedy_basis(factor, np.append(0.0, limits))[0], -1))
-
-
-def _is_clearly_regular(product: Array) -> bool:
-    factor, failed = dpotrf(product, lower=True)
-    return not failed and bool((factor.diagonal() ** 2 > 1e-6 * product.diagonal()).all())
 
 
 def _factor(rows: RowSource, probe: Rows) -> tuple[Array, Array, float]:

@@ -1,6 +1,7 @@
 """The CVXPY variable that penalties and constraints receive, and how they are applied to it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -18,7 +19,10 @@ class Coefficients(cp.Variable):
             raise ValueError("The model has only an intercept, so there is nothing to penalise or constrain.")
         super().__init__(len(names), name="coef")
         self.names, self.terms = list(names), dict(terms)
-        self._places: dict[str, Any] = {**terms, **{name: place for place, name in enumerate(names)}}
+
+    @cached_property
+    def _places(self) -> dict[str, Any]:
+        return {**self.terms, **{name: place for place, name in enumerate(self.names)}}
 
     def __getitem__(self, key: Any) -> cp.Expression:
         if isinstance(key, str):

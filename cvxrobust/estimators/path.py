@@ -11,9 +11,10 @@ from cvxrobust.estimators.residual_scale import MAD_AT_NORMAL, effective_count, 
 from cvxrobust.estimators.scale import LossFit
 from cvxrobust.losses import L1, Array, LinearTailed, Loss, PiecewiseLinear, Squared
 from cvxrobust.solvers.algebra import column_variances
+from cvxrobust.solvers.mapped_rows import COPY_ENTRIES
 from cvxrobust.solvers.measures import typical_residual
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import RowSource
+from cvxrobust.solvers.rows import Rows, RowSource
 
 OUTLYING = 3.0  # in scales: what a row loses beyond this at the best strength counts against no strength
 
@@ -32,7 +33,11 @@ class Path:
 
     def along(self, strengths: Array, start: LossFit | None = None) -> list[LossFit]:
         """Return the fits at falling strengths, each started from the last. A scale that is not needed is NaN."""
-        solver = partial(self.solver, self.rows, rest=self.rest, measure=False)
+        rows = self.rows
+        is_worth_a_copy = 10 * rows.width < rows.count < COPY_ENTRIES / rows.width
+        if is_worth_a_copy and isinstance(rows, Rows) and isinstance(rows.X, np.ndarray):
+            rows = replace(rows, X=np.asfortranarray(rows.X))  # each fit gathers its working set's columns
+        solver = partial(self.solver, rows, rest=self.rest, measure=False)
         return [start := solver(strength=strength, start=start) for strength in strengths]
 
     def default_strengths(self, count: int, null: LossFit) -> Array:

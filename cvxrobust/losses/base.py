@@ -56,7 +56,7 @@ class Loss(ABC):
 
 def check_between(name: str, value: Any, low: float, high: float) -> None:
     """Raise unless ``value`` is a real number strictly between ``low`` and ``high``."""
-    if not (isinstance(value, Real) and low < float(value) < high):
+    if not (isinstance(value, float | Real) and low < float(value) < high):
         wanted = "a positive, finite number" if (low, high) == (0, np.inf) else f"a number in ({low:g}, {high:g})"
         raise ValueError(f"{name} must be {wanted}; got {value!r}.")
 

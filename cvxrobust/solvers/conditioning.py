@@ -14,7 +14,17 @@ from scipy.linalg.lapack import dpotrf
 from scipy.sparse.linalg import spsolve
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import ALIASED, DENSE_WIDTH, Matrix, clean_product, dense, scaled, squared_norms, widened
+from cvxrobust.solvers.algebra import (
+    ALIASED,
+    DENSE_WIDTH,
+    Matrix,
+    clean_product,
+    dense,
+    plus_diagonal,
+    scaled,
+    squared_norms,
+    widened,
+)
 from cvxrobust.solvers.mapped_rows import mapped
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows, Term
@@ -85,11 +95,15 @@ def _candidates(terms: list[Term], size: int) -> Array:
     return np.sort(flat[np.argsort(-flatness[flat])[:MAX_CANDIDATES]])
 
 
+def is_regular(gram: Array) -> bool:
+    """Return whether a Gram matrix shows that no column is zero or weak beside those before it."""
+    factor, failed = dpotrf(gram)
+    return not failed and bool((factor.diagonal() ** 2 > WEAK**2 * gram.diagonal()).all())
+
+
 def _is_sound(term: Term) -> bool:
     gram = term.rows.probe_gram
-    squares = gram.diagonal().copy()
-    factor, failed = dpotrf(gram + np.diag(squares == 0))
-    return not failed and bool((factor.diagonal() ** 2 >= WEAK**2 * squares).all())
+    return is_regular(plus_diagonal(gram, gram.diagonal() == 0))
 
 
 def _probe_columns(term: Term, candidates: Array) -> Array:
@@ -136,8 +150,9 @@ def _changed_term(term: Term, matrix: Matrix) -> Term:
     if len(suspects := replaced[_count_remains(part[:, replaced], rows.probe) == 0]):
         kept[suspects] = rows.reduce(partial(_count_remains, part[:, suspects])) > 0
     part = scaled(part, np.ones(rows.width), kept)
-    part = dense(part) if len(used) <= DENSE_WIDTH and not sparse.issparse(rows.probe.X) else part
-    return replace(term, rows=mapped(rows, partial(_changed, part)), columns=used)
+    if sparse.issparse(rows.probe.X) or not np.array_equal(used, term.index):
+        return replace(term, rows=mapped(rows, partial(_changed, part)), columns=used)
+    return replace(term, rows=mapped(rows, partial(_with_replaced, replaced, dense(part[:, replaced]))))
 
 
 def _count_remains(matrix: Matrix, block: Rows) -> Array:
@@ -146,6 +161,13 @@ def _count_remains(matrix: Matrix, block: Rows) -> Array:
 
 def _changed(matrix: Matrix, block: Rows) -> Rows:
     return replace(block, X=block.matrix() @ matrix, intercept=False)
+
+
+def _with_replaced(replaced: Array, matrix: Array, block: Rows) -> Rows:
+    """Do as `_changed` does where few columns of a dense block change, and the ``matrix`` has only those."""
+    X = block.matrix() if block.intercept else block.X.copy()
+    X[:, replaced] = X @ matrix
+    return replace(block, X=X, intercept=False)
 
 
 def _changed_rest(rest: Rest, matrix: Matrix, mixed: Array) -> Rest:

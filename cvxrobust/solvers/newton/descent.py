@@ -104,14 +104,11 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
     )
     # A linear reward can outweigh linear tails, though never their quadratic model. Then the steps run away.
     runaway = 1e9 * sizes.unit if tailed and rest.linear.any() else np.inf
-    tolerance, slopes, last_decrease, drift, iteration = _tolerance(given, plan), None, np.inf, 0.0, 0
+    tolerance, slopes, last_share, iteration = _tolerance(given, plan), None, np.inf, 0
     for iteration in range(1, min(plan.max_iter, plan.patience) + 1):
-        if tuner is not None:
-            model, drift = tuner.retune(terms, state.x, state.model)
-            if drift == np.inf:
-                break
-            terms = tuner.applied(given)
-            state = State(state.x, model or _evaluate(terms, plan, state.x, state.damping), *state[2:])
+        terms, state, drift = _retuned(given, terms, plan, state)
+        if drift == np.inf:
+            break
         step = minimize_quadratic(*state.model[:2], rest, state.x, sizes.unit, slopes=slopes, stiffness=plan.stiffness)
         if step.multipliers is None:
             certain = step.status == "infeasible" or (step.status == "unbounded" and not tailed)
@@ -119,26 +116,39 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
         proposal, slopes = _propose(state, step, rest, sizes), step.multipliers.hinges
         excess, unit = max(proposal.decrease - proposal.noise, 0.0) if terms else 0.0, sizes.unit * sizes.core
         solved = not terms or (feasible and excess <= tolerance * unit)
-        if solved and drift**2 <= plan.tolerance + min(
-            proposal.noise / sizes.unit, 1e-10 + sizes.rounding / sizes.unit
-        ):
-            optimality = excess / sizes.unit + step.error
-            return Solution(step.x, "optimal", iteration, step.multipliers, optimality, *sizes[:2])
+        if solved and _has_settled(drift, plan, proposal, sizes):
+            return Solution(
+                step.x, "optimal", iteration, step.multipliers, excess / sizes.unit + step.error, *sizes[:2]
+            )
         if feasible and proposal.decrease > runaway:
             return Solution(x, "user_limit", iteration)
-        share, slow = proposal.decrease / unit if feasible else np.inf, max(0.03 * last_decrease, 10 * drift**2)
+        share, slow = proposal.decrease / unit if feasible else np.inf, max(0.03 * last_share, 10 * drift**2)
         if leaps := tuner is not None and share > STALE and tuner.leap(terms, step.x):
             terms = plan.tuned(given)
         # After a leap the residuals are as large as before beside delta, so the Hessian is much the same.
-        refresh, whole = (
-            cheap or (share > min(STALE, slow) and not leaps),
-            solved or leaps or not feasible or share < min(10 * drift**2, 1e-8),
-        )
+        refresh = cheap or (share > min(STALE, slow) and not leaps)
+        whole = solved or leaps or not feasible or share < min(10 * drift**2, 1e-8)
         if (found := _search(partial(_evaluate, terms, plan), state, proposal, refresh, whole)) is None:
             break
-        state, feasible, last_decrease = found, True, share
+        state, feasible, last_share = found, True, share
         sizes = gauge(terms, state.x) if share > STALE and plan.sizes is None else sizes
     return Solution(state.x, "user_limit", iteration, None, np.inf, *sizes[:2])
+
+
+def _retuned(given: list[Term], terms: list[Term], plan: Plan, state: State) -> tuple[list[Term], State, float]:
+    """Return the terms and the state once the tuner has changed the losses, and by how much it did."""
+    if plan.tuner is None:
+        return terms, state, 0.0
+    model, drift = plan.tuner.retune(terms, state.x, state.model)
+    if drift == np.inf:
+        return terms, state, drift
+    terms = plan.tuner.applied(given)
+    return terms, State(state.x, model or _evaluate(terms, plan, state.x, state.damping), *state[2:]), drift
+
+
+def _has_settled(drift: float, plan: Plan, proposal: Proposal, sizes: Gauge) -> bool:
+    """Return whether the losses have stopped changing. A conic step's error overstates the noise in them."""
+    return drift**2 <= plan.tolerance + min(proposal.noise / sizes.unit, 1e-10 + sizes.rounding / sizes.unit)
 
 
 def _tolerance(terms: list[Term], plan: Plan) -> float:

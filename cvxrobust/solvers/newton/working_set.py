@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.mapped_rows import MappedRows, mapped
-from cvxrobust.solvers.newton.descent import FAR, WARM_DAMPING, Plan, descend
+from cvxrobust.solvers.newton.descent import WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.newton.model import local_model
 from cvxrobust.solvers.newton.ramps import Ramps
 from cvxrobust.solvers.newton.starts import thinned
@@ -18,6 +18,7 @@ from cvxrobust.solvers.solution import Multipliers, Solution
 
 MIN_UNKNOWNS = 64  # with fewer, the whole Hessian is cheap
 FIRST_BATCH = 40
+CROWDED = 0.05  # the tolerance while many unknowns are missing
 PRUNING_ROUNDS = 12  # after these the set only grows, so it cannot cycle
 
 
@@ -51,7 +52,7 @@ def descend_sparsely(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Sol
         working = _grown(needed | (working & (round_number >= PRUNING_ROUNDS)), excess)
         # While many unknowns are missing, a precise answer in the others would be wasted.
         crowded = terms and violators > max(int(needed.sum()), FIRST_BATCH // 4)
-        tolerance = max(plan.tolerance, FAR if crowded else 0.0)
+        tolerance = max(plan.tolerance, CROWDED if crowded else 0.0)
         remaining = plan._replace(max_iter=plan.max_iter - iterations, damping=damping)
         if 3 * np.count_nonzero(working) < 2 * rest.size:
             on_sample = tolerance > plan.tolerance and round_number < 3 and plan.sizes is None
