@@ -12,9 +12,9 @@ from tqdm.auto import tqdm
 
 from tests.stress.checker import check
 from tests.stress.generator import ROUTES, generate
-from tests.stress.variations import large, varied
+from tests.stress.variations import grouped, large, varied
 
-FAMILIES = {"plain": generate, "varied": varied, "large": large}
+FAMILIES = {"plain": generate, "varied": varied, "large": large, "grouped": grouped}
 
 
 def main():

@@ -128,10 +128,14 @@ class GroupLasso(Penalty):
         else:
             outer, inner = np.ones(len(groups)), b.spread("weights", self.weights, 1.0)
         terms, held = [], []
-        for group, weight in zip(groups, outer, strict=True):
-            weights, pinned = _split(b[group], weight * inner[group])
-            weighted = cp.multiply(weights, b[group])
-            terms.append(cp.norm2(weighted) if len(group) > 1 else cp.norm1(weighted))
+        lengths = np.array([len(group) for group in groups])
+        for length in np.unique(lengths):  # CVXPY compiles one norm of many columns far faster than many norms
+            (numbers,) = (lengths == length).nonzero()
+            places = np.array([groups[number] for number in numbers])
+            chosen = b.select(places.ravel())
+            weights, pinned = _split(chosen, (outer[numbers, None] * inner[places]).ravel())
+            weighted = cp.reshape(cp.multiply(weights, chosen), places.shape[::-1], order="F")
+            terms.append(cp.sum(cp.norm(weighted, 2, axis=0)) if length > 1 else cp.norm1(weighted))
             held += pinned
         return _result(self.strength * sum(terms[1:], terms[0]), held)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, squared_norms, stack, submatrix
+from cvxrobust.solvers.groups import Groups
 
 
 class Hinges(NamedTuple):
@@ -88,6 +90,16 @@ class Cones(NamedTuple):
         counts = [count for _, _, count in self.kinds]
         return np.repeat(np.maximum.reduceat(values, np.cumsum(counts) - counts), counts)
 
+    def in_use(self, chosen: Array) -> Array:
+        """Return which rows are in a cone that has an offset, or holds one of the ``chosen`` unknowns."""
+        return self.largest(squared_norms(self.matrix[:, chosen], 1) + np.abs(self.offset)) > 0
+
+    def restricted(self, chosen: Array) -> "Cones | None":
+        """Return the cones that are in use, in the ``chosen`` unknowns."""
+        used, counts = self.in_use(chosen), [count for _, _, count in self.kinds]
+        kinds = tuple(compress(self.kinds, used[np.cumsum(counts) - 1]))
+        return Cones(self.matrix[used][:, chosen], self.offset[used], kinds) if kinds else None
+
 
 @dataclass(frozen=True, eq=False)
 class Rest:
@@ -119,8 +131,23 @@ class Rest:
     @cached_property
     def is_smooth(self) -> bool:
         """Whether there are only linear and quadratic parts."""
-        separable = self.l1.any() or self.lower.max() > -np.inf or self.upper.min() < np.inf
-        return self.hinges is None and self.cones is None and not separable
+        return self.cones is None and not self.has_corners
+
+    @cached_property
+    def has_corners(self) -> bool:
+        """Whether there are l1 terms, bounds or hinges."""
+        return bool(self.hinges is not None or self.l1.any() or self.lower.max() > -np.inf or self.upper.min() < np.inf)
+
+    @cached_property
+    def groups(self) -> Groups | None:
+        """The cones, if they are only a group lasso's: their heads have a price, and are in nothing else."""
+        cones = self.cones
+        if cones is None or cones.offset.any() or any(name != "SecondOrderConeT" for name, _, _ in cones.kinds):
+            return None
+        if (groups := Groups.of(cones.matrix, [count for _, _, count in cones.kinds])) is None:
+            return None
+        is_alone = replace(self, cones=None).freedom(np.ones(self.size)) == 1
+        return groups if (is_alone & (self.linear > 0))[groups.heads].all() else None
 
     @cached_property
     def is_empty(self) -> bool:
@@ -179,7 +206,7 @@ class Rest:
             self.upper[chosen],
             None if self.quadratic is None else submatrix(self.quadratic, chosen),
             self.hinges and self.hinges._replace(matrix=self.hinges.matrix[:, chosen]),
-            self.cones and self.cones._replace(matrix=self.cones.matrix[:, chosen]),
+            self.cones and self.cones.restricted(chosen),
         )
 
     def with_hinges(self, parts: list[Hinges]) -> "Rest":

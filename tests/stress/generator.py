@@ -24,6 +24,11 @@ def _pairs(b):
     return sum(cp.norm(b[i : i + 2]) for i in range(0, min(b.size, 12), 2))
 
 
+def _groups(b):
+    """The norms of pairs, the last of which may be left over."""
+    return cp.sum(cp.norm(cp.reshape(b[: b.size // 2 * 2], (2, -1), order="F"), axis=0))
+
+
 def _symmetric(b):
     return cp.bmat([[b[0], b[1]], [b[1], b[2]]])
 
@@ -57,6 +62,9 @@ RESTS = POLYHEDRAL | {
 ALL_RESTS = RESTS | {
     "held reward": lambda b, s: (s * cp.norm1(b) - 0.9 * s * b[0], []),
     "unbounded": lambda b, s: (-s * b[0], []),
+    "all groups": lambda b, s: (s * _groups(b), []),
+    "sparse groups": lambda b, s: (s * _groups(b) + s * cp.norm1(b) / 2, [b[::3] >= 0]),
+    "groups with a sum": lambda b, s: (s * _groups(b), [cp.sum(b) == 1]),
 }
 
 

@@ -73,6 +73,15 @@ def large(seed, route=None):
     return generate(seed, route or (drawn if drawn in ("verify", "MRegressor") else "newton"), LARGE)
 
 
+def grouped(seed, route=None):
+    """Return a problem with a group lasso on all its columns, which may be many."""
+    rng, drawn = np.random.default_rng([seed, 1]), generate(seed).route
+    route = route or (drawn if drawn in ("auto", "newton", "verify", "proximal") else "MRegressor")
+    case = generate(seed, route, {(40, 150): 1, (300, 70): 1} if rng.random() < 0.5 else None)
+    case = replace(case, rest=str(rng.choice(["all groups", "all groups", "sparse groups", "groups with a sum"])))
+    return raw_units(case, rng) if rng.random() < 0.2 else case
+
+
 def varied(seed, route=None):
     """Return the problem with this seed, under one of the variations in turn."""
     vary = VARIATIONS[seed % len(VARIATIONS)]

@@ -26,7 +26,7 @@ GAP = 1e-13
 
 def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth: float, max_iter: int) -> Solution:
     """Solve exactly from a point near the optimum, or end with "user_limit" if more rows must be kept than planned."""
-    for term in kinked if can_rest_at_zero(rest) is None else []:
+    for term in kinked if can_rest_at_zero(rest, kinked) is None else []:
         check_size(term.rows, term.rows.width)
     sizes, iterations, least, idle = gauge(kinked + smooth, x), 0, np.inf, 0
     splits = [split_rows(term, x, growth, *size) for term, *size in zip(kinked, *sizes[3:], strict=False)]

@@ -103,9 +103,9 @@ def _solve(terms: list[Term], rest: Rest, x: Array | None, plan: Plan, guess: Ar
 
 def _is_signal(terms: list[Term], rest: Rest) -> bool:
     """Return whether the rest is about as large as the losses, so that one solve of both beats several of the rest."""
-    count = sum(term.rows.count for term in terms)
-    rest_rows = sum(len(part.offset) for part in (rest.hinges, rest.cones) if part is not None)
-    large = rest.size > (200 if rest.cones is None else 60)
+    count, cones = sum(term.rows.count for term in terms), rest.cones if rest.groups is None else None
+    rest_rows = sum(len(part.offset) for part in (rest.hinges, cones) if part is not None)
+    large = rest.size > (200 if cones is None else 60)
     return large and 4 * rest_rows > count and 3 * rest.size > count and all(term.rows.is_local for term in terms)
 
 

@@ -1,4 +1,4 @@
-"""Working sets: with a lasso or sign constraints on many unknowns, most stay at zero and need no Hessian."""
+"""Working sets: under a lasso, a group lasso or sign constraints, most unknowns stay at zero and need no Hessian."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,34 +22,37 @@ CROWDED = 0.05  # the tolerance while many unknowns are missing
 PRUNING_ROUNDS = 12  # after these the set only grows, so it cannot cycle
 
 
-def can_rest_at_zero(rest: Rest) -> Array | None:
+def can_rest_at_zero(rest: Rest, terms: list[Term]) -> Array | None:
     """Return which unknowns have a kink or bound at zero, or None if they are too few for a working set to pay."""
     if rest.size < MIN_UNKNOWNS:
         return None
-    resting = ((rest.l1 > 0) | (rest.lower == 0) | (rest.upper == 0)) & (rest.lower <= 0) & (rest.upper >= 0)
+    resting = (rest.l1 > 0) | (rest.lower == 0) | (rest.upper == 0)
+    if (groups := rest.groups) is not None:
+        if any(np.isin(groups.heads, term.index).any() for term in terms):
+            return None
+        resting[groups.heads] = resting[groups.members] = True
+    resting &= (rest.lower <= 0) & (rest.upper >= 0)
     return resting if 2 * np.count_nonzero(resting) > rest.size else None
 
 
 def descend_sparsely(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
     """Do as `descend`, on a set of unknowns that grows until those left at zero meet their optimality conditions."""
-    resting = can_rest_at_zero(rest)
+    resting = can_rest_at_zero(rest, terms)
     if resting is None:
         return descend(terms, rest, x, plan)
     solution, working = Solution(x, "user_limit", 0), np.zeros(rest.size, dtype=bool)
     tolerance, rounding, damping = np.inf, None, plan.damping
     for round_number in range(plan.max_iter):
         x, iterations, multipliers = solution.x, solution.iterations, solution.multipliers
-        pull = None if round_number else plan.pull
+        pull = None if round_number or rest.groups is not None else plan.pull
         if pull is None:
             pull = _pull(local_model(plan.tuned(terms), x).gradient, rest, x, multipliers)
         rounding = 1e-11 * (np.abs(pull) + rest.l1) if rounding is None else rounding
-        urge = np.maximum(np.where(rest.upper > 0, pull, -np.inf), np.where(rest.lower < 0, -pull, -np.inf))
-        needed, excess = ~resting | (x != 0), urge - rest.l1 - rounding
+        needed, excess = _in_whole_groups(rest, ~resting | (x != 0)), _excess(rest, pull, rounding)
         violators = int(np.sum((excess > 0) & ~(working | needed)))
         if multipliers is not None and not violators and tolerance <= plan.tolerance:
-            pull[working] = multipliers.separable
-            return replace(solution, multipliers=multipliers._replace(separable=pull))
-        working = _grown(needed | (working & (round_number >= PRUNING_ROUNDS)), excess)
+            return replace(solution, multipliers=_completed(rest, multipliers, pull, working))
+        working = _in_whole_groups(rest, _grown(needed | (working & (round_number >= PRUNING_ROUNDS)), excess))
         # While many unknowns are missing, a precise answer in the others would be wasted.
         crowded = terms and violators > max(int(needed.sum()), FIRST_BATCH // 4)
         tolerance = max(plan.tolerance, CROWDED if crowded else 0.0)
@@ -67,13 +70,42 @@ def descend_sparsely(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Sol
 
 
 def _pull(gradient: Array, rest: Rest, x: Array, multipliers: Multipliers | None) -> Array:
-    """Return the force on each unknown that its l1 term and bounds must resist."""
+    """Return the force on each unknown that its l1 term, its bounds and its group must resist."""
     pull = -gradient - rest.smooth_gradient(x)
     if multipliers is not None and rest.hinges is not None:
         pull -= rest.hinges.matrix.T @ multipliers.hinges
-    if multipliers is not None and rest.cones is not None:
+    if multipliers is not None and rest.cones is not None and rest.groups is None:
         pull -= rest.cones.matrix.T @ multipliers.cones
     return pull
+
+
+def _urge(rest: Rest, pull: Array) -> Array:
+    """Return how far the pull on each unknown at zero exceeds what its l1 term and bounds can resist."""
+    return np.maximum(np.where(rest.upper > 0, pull, -np.inf), np.where(rest.lower < 0, -pull, -np.inf)) - rest.l1
+
+
+def _excess(rest: Rest, pull: Array, rounding: Array) -> Array:
+    """Return how much each unknown wants to leave zero. Those of a group want it together."""
+    excess = _urge(rest, pull) - rounding
+    if (groups := rest.groups) is not None:
+        weights = groups.weights(rest.linear)
+        together = (groups.norms(np.maximum(excess[groups.members], 0) / weights) - 1) * groups.norms(weights)
+        excess[groups.heads], excess[groups.members] = together, together[groups.owners]
+    return excess
+
+
+def _in_whole_groups(rest: Rest, chosen: Array) -> Array:
+    return chosen if rest.groups is None else rest.groups.whole(chosen)
+
+
+def _completed(rest: Rest, multipliers: Multipliers, pull: Array, working: Array) -> Multipliers:
+    """Return the working set's multipliers, with those that hold the other unknowns at zero."""
+    cones = multipliers.cones
+    if rest.groups is not None and rest.cones is not None:
+        held = rest.groups.duals(np.sign(pull) * np.maximum(_urge(rest, pull), 0) * ~working, len(cones))
+        pull, cones = pull - rest.cones.matrix.T @ held, cones + held
+    pull[working] = multipliers.separable
+    return Multipliers(pull, multipliers.hinges, cones)
 
 
 def _grown(working: Array, excess: Array) -> Array:
@@ -96,5 +128,9 @@ def _descend_in(chosen: Array, terms: list[Term], rest: Rest, x: Array, plan: Pl
     stiffness = None if plan.stiffness is None else plan.stiffness[chosen]
     solution = descend(narrow, rest.restricted(chosen), x[chosen], plan._replace(stiffness=stiffness))
     x = np.zeros(rest.size)
-    x[chosen] = solution.x
-    return replace(solution, x=x)
+    x[chosen], multipliers = solution.x, solution.multipliers
+    if multipliers is not None and rest.cones is not None:
+        duals = np.zeros(len(rest.cones.offset))
+        duals[rest.cones.in_use(chosen)] = multipliers.cones
+        multipliers = multipliers._replace(cones=duals)
+    return replace(solution, x=x, multipliers=multipliers)

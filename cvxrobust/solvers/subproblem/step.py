@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxrobust.losses import Array
-from cvxrobust.solvers.algebra import Matrix, factorize, plus_diagonal
+from cvxrobust.solvers.algebra import Matrix, dense, factorize, plus_diagonal
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.solution import Multipliers
 from cvxrobust.solvers.subproblem.confinement import limits_from_end, limits_from_start
+from cvxrobust.solvers.subproblem.grouped import minimize_grouped
 from cvxrobust.solvers.subproblem.methods import ACCURATE, GOOD_ENOUGH, USABLE, from_guess, from_scratch
 from cvxrobust.solvers.subproblem.scaling import (
     Units,
@@ -20,6 +21,7 @@ from cvxrobust.solvers.subproblem.scaling import (
     zoomed,
 )
 
+MAX_DENSE = 3_000  # unknowns, beyond which a sparse Hessian stays sparse
 SHIFT = 1e-11  # keeps rounding from moving the unknowns along aliased columns
 
 
@@ -72,12 +74,34 @@ def minimize_quadratic(
         # Along a direction without curvature, only the shift would have kept the move finite.
         if move @ (hessian @ move) >= -0.5 * (gradient @ move) - 1e-16 * unit:
             return Step(x + move, "optimal", Multipliers(np.zeros(len(x)), np.zeros(0), np.zeros(0)), 0.0)
+    if (step := _with_groups_alone(gradient, hessian, rest, x, unit)) is not None:
+        return step
     if (rest.lower > rest.upper).any():
         return Step(x, "infeasible")
     curvature = hessian.diagonal() if stiffness is None else hessian.diagonal() + stiffness
     problem = _Subproblem(gradient, hessian, curvature, rest, x, unit)
     best = _confined(problem, _improved(problem, _first(problem, stiffness is None, slopes)))
     return best.step if best.error < USABLE or best.step.status != "optimal" else Step(x, "failed")
+
+
+def _with_groups_alone(gradient: Array, hessian: Matrix, rest: Rest, x: Array, unit: float) -> Step | None:
+    groups, cones = rest.groups, rest.cones
+    if (
+        groups is None
+        or cones is None
+        or rest.has_corners
+        or rest.size > MAX_DENSE
+        or hessian.diagonal()[groups.heads].any()
+    ):
+        return None
+    with np.errstate(all="ignore"):  # a failure may overflow
+        found = minimize_grouped(gradient, dense(hessian), groups, x, unit)
+    if found is None:
+        return None
+    point, pull, error = found
+    return Step(
+        point, "optimal", Multipliers(np.zeros(len(x)), np.zeros(0), groups.duals(pull, len(cones.offset))), error
+    )
 
 
 class Attempt(NamedTuple):
