@@ -112,10 +112,18 @@ def _probe_columns(term: Term, candidates: Array) -> Array:
     return dense(widened(dense(term.rows.probe.columns(own).matrix()), places, len(candidates)))
 
 
+def _preferences(sample: Array, freedom: Array) -> Array:
+    """Return which columns are best mixed into others: the freest, and above all the intercept or its like."""
+    ranges, preference = np.ptp(sample, axis=0), freedom / 2
+    scores = freedom * (ranges < 0.05 * np.abs(sample[0])) * np.where(ranges == 0, 1.1, 1.0)
+    if scores.max() >= 1 or np.count_nonzero(scores) > 1:
+        preference[np.argmax(scores)] = 1.0
+    return preference
+
+
 def _eliminations(sample: Array, lengths: Array, freedom: Array) -> tuple[Array, Array, Array]:
     """Return the entries (row, column, value) that subtract from each weak column its part in the stronger ones."""
-    # Pivoting favours the columns that are best mixed: those that the rest leaves free, and the intercept above all.
-    preference = freedom * np.where((np.ptp(sample, axis=0) == 0) & (freedom == 1), 1.0, 0.5)
+    preference = _preferences(sample, freedom)
     factors = preference / np.where(lengths > 0, lengths, np.inf)
     R, order = linalg.qr(sample * factors, mode="r", pivoting=True, check_finite=False)
     R, lengths, free = R[: len(order)] / preference[order], lengths[order], freedom[order] == 1

@@ -6,7 +6,7 @@ import pytest
 import cvxrobust as cr
 from tests.stress.checker import check
 from tests.stress.generator import generate
-from tests.stress.variations import large, varied
+from tests.stress.variations import grouped, large, varied
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="the time limit needs interval timers")
 
@@ -22,6 +22,7 @@ HARD_VARIED_SEEDS = [37, 170, 401, 403, 655, 781, 787, 891, 1247, 3397, 3787, 40
     ("family", "seed"),
     [(generate, seed) for seed in (*range(40), *HARD_SEEDS)]
     + [(varied, seed) for seed in (*range(24), *HARD_VARIED_SEEDS)]
+    + [(grouped, seed) for seed in (*range(12), 384, 638, 725)]
     + [(large, seed) for seed in (15, 129, 328)],
 )
 def test_a_random_problem_comes_out_right(family, seed):

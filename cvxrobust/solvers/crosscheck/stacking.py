@@ -151,12 +151,13 @@ def _spread_scales(norms: Array, others: list[Matrix], rest: Rest) -> tuple[Arra
     """Return the scales of the unknowns and the steps of the rest's rows.
 
     An unknown in a loss takes its scale from it. A row takes its step from the unknowns that have a scale, and gives
-    one to the others in it.
+    one to the others in it. With no loss at all, the rows' offsets are the first sizes.
     """
     scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
     squares = Stacked.of([part * part for part in others], rest.size)
     groups = row_groups(0, rest)
-    steps = np.zeros(len(groups))
+    offsets = np.concatenate([block.offset for block in (rest.hinges, rest.cones) if block is not None])
+    steps = np.zeros(len(groups)) if scales.any() else group_maxima(offsets**2, groups)
     while len(groups):
         steps = np.where(steps > 0, steps, group_maxima(squares.dot(scales**2), groups))
         reached = squares.transpose_dot(np.divide(1, steps, out=np.zeros_like(steps), where=steps > 0))

@@ -29,7 +29,7 @@ class Point(NamedTuple):
 class Program:
     """Minimise ``step @ hessian @ step / 2 + rest(step)``, where the rest's l1 terms bend at ``kinks``, not at zero.
 
-    ``noise`` is the rounding error in the argument of each hinge.
+    ``noise`` is the rounding error in the argument of each hinge, and ``shrinkage`` is as in `Units`.
     """
 
     hessian: Matrix
@@ -37,6 +37,7 @@ class Program:
     hinges: Hinges
     kinks: Array
     noise: Array
+    shrinkage: Array | None = None
 
     @cached_property
     def _separable(self) -> Hinges:
@@ -68,28 +69,41 @@ class Program:
             forces.append(cones.matrix.T @ cone_duals)
             gap += abs((cones.offset - cones.matrix @ step) @ cone_duals)
         reach = 1 + np.abs(step).max()
-        imbalance = np.abs(sum(forces)) / (1 + sum(map(np.abs, forces)))
+        imbalance = np.abs(sum(forces)) / (self._usual_forces(cone_duals) + sum(map(np.abs, forces)))
         error = max(gap / (1 + abs(self.rest.linear @ step)), violation.max(initial=0) / reach, imbalance.max())
         separable = self._separable.matrix.T @ slopes[count:]
         return Point(step, Multipliers(separable, slopes[:count], cone_duals), error if error >= 0 else np.inf)
 
+    def _usual_forces(self, cone_duals: Array) -> Array | float:
+        """Return the forces beside which an imbalance is small. A shrunk unknown may still have far to go."""
+        if self.shrinkage is None:
+            return 1.0
+        held, cones = abs(self.all_hinges.matrix).T @ self.all_hinges.prices, self.rest.cones
+        if cones is not None:
+            held += abs(cones.matrix).T @ cones.largest(np.abs(cone_duals))
+        return np.minimum(1e3 * self.shrinkage + held, 1.0)
+
 
 class Units(NamedTuple):
-    """What one scaled unit is worth, for the objective, each unknown, each hinge and each row of the cones."""
+    """What one scaled unit is worth, for the objective, each unknown, each hinge and each row of the cones.
+
+    The ``shrinkage`` is each unknown's unit over its natural one, if only the balance of the rows has made it less.
+    """
 
     objective: float
     unknowns: Array
     hinges: Array
     cones: Array
+    shrinkage: Array | None = None
 
     def restored(self, multipliers: Multipliers) -> Multipliers:
         """Return scaled multipliers in the problem's own units."""
-        return Multipliers(*(self.objective * part / size for part, size in zip(multipliers, self[1:], strict=True)))
+        return Multipliers(*(self.objective * part / size for part, size in zip(multipliers, self[1:4], strict=True)))
 
 
 def scaled_program(gradient: Array, hessian: Matrix, rest: Rest, x: Array, units: Units) -> Program:
     """Return the program in the step from ``x``. The gradient and Hessian include the rest's own."""
-    unit, columns, rows, _ = units
+    unit, columns, rows, *_ = units
     hinges, noise = _hinges(rest), rows
     if len(rows):
         noise = ROUNDING * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
@@ -101,7 +115,7 @@ def scaled_program(gradient: Array, hessian: Matrix, rest: Rest, x: Array, units
         cones = Cones(scaled(cones.matrix, 1 / units.cones, columns), offset, cones.kinds)
     lower, upper, worth = (rest.lower - x) / columns, (rest.upper - x) / columns, columns / unit
     rest = Rest(gradient * worth, np.zeros(len(x)), rest.l1 * worth, lower, upper, cones=cones)
-    return Program(scaled(hessian, worth, columns), rest, hinges, -x / columns, noise)
+    return Program(scaled(hessian, worth, columns), rest, hinges, -x / columns, noise, units.shrinkage)
 
 
 def _hinges(rest: Rest) -> Hinges:
@@ -111,6 +125,11 @@ def _hinges(rest: Rest) -> Hinges:
 def natural_units(gradient: Array, curvature: Array, rest: Rest, x: Array, unit: float) -> Units:
     """Return the units in which each unknown has a curvature of one."""
     hinges, columns = _hinges(rest), np.sqrt(unit / np.where(curvature > 0, curvature, np.inf))
+    if (groups := rest.groups) is not None:
+        # A member that the losses barely see would swamp its cone, though its price keeps it from going far.
+        weights = groups.weights(rest.linear)
+        budgets = 100 * (unit + groups.norms(weights * x[groups.members]))
+        columns[groups.members] = np.minimum(columns[groups.members], budgets[groups.owners] / weights)
     if not columns.all():
         columns = _inherited(columns, gradient, rest, hinges, x, unit)
         if rest.cones is not None and (np.abs(gradient) * columns)[curvature == 0].max() > 1e5 * unit:
@@ -154,7 +173,7 @@ def balanced(units: Units, rest: Rest) -> Units:
         logs = np.log(np.abs(entries.data) * columns[entries.col])
         above = logs - (np.bincount(entries.row, logs) / np.maximum(np.bincount(entries.row), 1))[entries.row]
         columns = columns / np.exp(np.maximum(np.bincount(entries.col, votes * above, rest.size) / totals, 0))
-    return _with_rows(units.objective, columns, rest)
+    return _with_rows(units.objective, columns, rest)._replace(shrinkage=columns / units.unknowns)
 
 
 def _with_rows(unit: float, columns: Array, rest: Rest) -> Units:
