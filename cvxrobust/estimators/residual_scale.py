@@ -15,6 +15,7 @@ from cvxrobust.solvers.rows import Rows, RowSource
 MAD_AT_NORMAL = 0.6745  # rounded as in MASS::rlm
 BINS_PER_OCTAVE = 128
 OCTAVES = 44
+FEW = 1_000  # residuals, which lie so far apart that pooling them would move the median
 
 
 def weighted_median(values: Array, weights: Array | None = None) -> float:
@@ -76,6 +77,8 @@ class Sizes:
         if self.centre is None:
             return self
         values, weights = self.arrays()
+        if len(values) <= FEW:
+            return Sizes([values], [np.ones(len(values)) if weights is None else weights], self.centre)
         values = np.minimum(values, self.centre * 1e100)
         distance = values / self.centre - 1
         octaves = np.log2(np.clip(np.abs(distance), 2.0 ** (10 - OCTAVES), 2.0**10)) + OCTAVES - 10

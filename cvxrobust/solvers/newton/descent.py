@@ -103,6 +103,7 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
         any(isinstance(t.loss, Tailed) for t in terms),
     )
     # A linear reward can outweigh linear tails, though never their quadratic model. Then the steps run away.
+    # So can a tuner's, which are taken whole, until their error is as large as the objective.
     runaway = 1e9 * sizes.unit if tailed and rest.linear.any() else np.inf
     tolerance, slopes, last_share, iteration = _tolerance(given, plan), None, np.inf, 0
     for iteration in range(1, min(plan.max_iter, plan.patience) + 1):
@@ -120,7 +121,7 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
             return Solution(
                 step.x, "optimal", iteration, step.multipliers, excess / sizes.unit + step.error, *sizes[:2]
             )
-        if feasible and proposal.decrease > runaway:
+        if feasible and (proposal.decrease > runaway or (tuner is not None and step.error > 1)):
             return Solution(x, "user_limit", iteration)
         share, slow = proposal.decrease / unit if feasible else np.inf, max(0.03 * last_share, 10 * drift**2)
         if leaps := tuner is not None and share > STALE and tuner.leap(terms, step.x):

@@ -148,10 +148,10 @@ def _first(problem: _Subproblem, guess: bool, slopes: Array | None) -> Attempt:
     gradient, _, curvature, rest, x, unit = problem
     units, quick = natural_units(gradient, curvature, rest, x, unit), rest.hinges is not None and rest.cones is None
     best = problem.attempt(units, guess, slopes, quick)
-    if best.error < GOOD_ENOUGH or not quick:
+    if best.error < ACCURATE or not quick:
         return best
     other = problem.attempt(balanced(units, rest), quick=True)
-    return other if other.error < GOOD_ENOUGH else problem.attempt(units)
+    return other if other.error < ACCURATE else problem.attempt(units)
 
 
 def _improved(problem: _Subproblem, best: Attempt) -> Attempt:
