@@ -99,7 +99,7 @@ def wild_problem(case):
 def _solve(case):
     losses = [part.loss for part in case.parts]
     reference = Reference(case, losses, [1 / slope(loss, 1.0) for loss in losses])
-    case = case if _failure(case) else _equivalent(case, reference)
+    reference.case = case = case if _failure(case) else _equivalent(case, reference)
     problem, b, b0, ratio = wild_problem(case)
     result = cr.solve(problem, verify=True) if case.route == "verify" else cr.solve(problem, case.route)
     if failure := _failure(case):
@@ -156,7 +156,8 @@ def _fit(case):
             return _collapsed(replace(case, outlier=TAME_OUTLIER), loss)
     known = loss if scale is None else replace(loss, delta=scale * loss.delta_in_scales)
     reference = _estimators_reference(case, known)
-    model, x = _fitted(_equivalent(case, reference), degree, loss=case.wild_loss(loss))
+    reference.case = _equivalent(case, reference)
+    model, x = _fitted(reference.case, degree, loss=case.wild_loss(loss))
     if scale is not None and not np.isclose(model.scale_ / case.unit, scale, rtol=1e-4):
         return Outcome("scale depends on units", f"{model.scale_ / case.unit:.6g} against {scale:.6g}")
     return _judged(reference, x, model.status_)

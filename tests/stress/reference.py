@@ -42,13 +42,13 @@ class Reference:
         self.penalty = penalty + cp.Constant(0)
         self.terms = list(zip(self.case.parts, self.losses, self.factors, strict=True))
 
-    def residuals(self, part, x):
-        return part.response - part.X @ x[:-1] - x[-1]
+    def residuals(self, part, x, outlier=TAME_OUTLIER):
+        return np.where(part.outliers != 0, outlier * part.outliers, part.y) - part.X @ x[:-1] - x[-1]
 
-    def value(self, x):
+    def value(self, x, outlier=TAME_OUTLIER):
         """The exact objective. An entropy's argument may be below zero by rounding."""
         self.b.value = np.maximum(x[:-1], 0) if self.case.rest == "entropy" else x[:-1]
-        losses = sum(factor * part.shares @ loss(self.residuals(part, x)) for part, loss, factor in self.terms)
+        losses = sum(factor * part.shares @ loss(self.residuals(part, x, outlier)) for part, loss, factor in self.terms)
         return float(losses + self.penalty.value)
 
     def violation(self, x):
@@ -82,7 +82,13 @@ class Reference:
 
     def excess(self, x):
         """The objective's excess, beyond what rounding the wild intercept can cause."""
-        return (self.value(x) - self.value(self.best) - self._rounding) / self.unit
+        reach = 2 * max(np.abs(part.X @ x[:-1] + x[-1]).max() for part in self.case.parts)
+        if min(reach, self.case.outlier) <= TAME_OUTLIER:
+            return (self.value(x) - self.value(self.best) - self._rounding) / self.unit
+        # Between a row and an outlier the objective can be flat, so a fit beyond the tame outliers may be optimal too.
+        size = min(reach, self.case.outlier)
+        best = self.value(self.best, size)
+        return (self.value(x, size) - best - 1e-14 * abs(best) - self._rounding) / self.unit
 
     @cached_property
     def _rounding(self):

@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import squared_norms, widened
-from cvxrobust.solvers.measures import Gauge, gauge, typical_slope
+from cvxrobust.solvers.measures import ROUNDING, Gauge, gauge, typical_slope
 from cvxrobust.solvers.newton.descent import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.newton.model import check_size
 from cvxrobust.solvers.newton.splits import Split, leavers, split_rows
@@ -22,6 +22,7 @@ from cvxrobust.solvers.rows import Term
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
 
 GAP = 1e-13
+BOX = 30  # typical residuals
 
 
 def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth: float, max_iter: int) -> Solution:
@@ -32,10 +33,10 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
     splits = [split_rows(term, x, growth, *size) for term, *size in zip(kinked, *sizes[3:], strict=False)]
     own = 0 if rest.hinges is None else len(rest.hinges.offset)
     while iterations < max_iter:
-        stiffness = _stiffness(splits, sizes, len(x))
-        small = _small_problem(splits, rest, x)
+        stiffness = stiffness_of(splits, sizes, len(x))
+        small = small_problem(splits, rest, x)
         if any(split.tangents for split in splits):
-            small = _boxed(small, x, stiffness / sizes.unit, 30 * growth**2)
+            small = boxed(small, x, stiffness / sizes.unit, BOX * growth**2)
         plan = Plan(max_iter - iterations, EXACT, WARM_DAMPING if iterations else 0.1, sizes=sizes, stiffness=stiffness)
         solution = descend_sparsely(smooth, small, x, plan)
         x, multipliers, iterations = solution.x, solution.multipliers, iterations + solution.iterations
@@ -45,15 +46,15 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
         gaps, strays = zip(*map(partial(leavers, x), splits, sizes.sizes), strict=True) if splits else ((), ())
         gap = max(sum(gaps) + _kept_gap(splits, x, multipliers.hinges[own:]) - sizes.rounding, 0) / sizes.unit
         error, left = solution.optimality * solution.unit / sizes.unit, any(map(len, strays))
-        boxed = (((x == small.lower) & (x > rest.lower)) | ((x == small.upper) & (x < rest.upper))).any()
+        is_held = on_box(small, rest, x).any()
         # Another round helps if a tangent or a curved loss's model was wrong, or a poor start gave poor units.
         idle = idle + 1 if not left and max(gap, error) > least / 2 else 0
         target = GAP + 2 * error if rest.cones is None or left else OPTIMALITY_LIMIT / 10
         settled = gap <= target and error < max(1e-8, min(10 * solution.optimality, OPTIMALITY_LIMIT / 2))
-        if not boxed and (settled or idle > (0 if gap < max(1e-8, 10 * error) else 10)):
+        if not is_held and (settled or idle > (0 if gap < max(1e-8, 10 * error) else 10)):
             multipliers = multipliers._replace(hinges=multipliers.hinges[:own])
             return Solution(x, "optimal", iterations, multipliers, max(gap, error), *sizes[:2])
-        if (boxed and not left) or any(
+        if (is_held and not left) or any(
             len(new) > len(old.numbers) + 10 for old, new in zip(splits, strays, strict=True)
         ):
             break
@@ -61,7 +62,7 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
     return Solution(x, "user_limit", iterations)
 
 
-def _stiffness(splits: list[Split], sizes: Gauge, size: int) -> Array:
+def stiffness_of(splits: list[Split], sizes: Gauge, size: int) -> Array:
     """Return the curvature that the kinked terms give each unknown, seen from afar."""
     stiffness = np.zeros(size)
     for split, spread in zip(splits, sizes.spreads, strict=False):
@@ -77,7 +78,7 @@ def _stiffness(splits: list[Split], sizes: Gauge, size: int) -> Array:
     return stiffness
 
 
-def _small_problem(splits: list[Split], rest: Rest, x: Array) -> Rest:
+def small_problem(splits: list[Split], rest: Rest, x: Array) -> Rest:
     """Return the rest with the kept rows and the tangents of the others."""
     linear, parts = rest.linear.copy(), []
     for term, _, kept, tangents in splits:
@@ -93,11 +94,16 @@ def _small_problem(splits: list[Split], rest: Rest, x: Array) -> Rest:
     return replace(rest, linear=linear).with_hinges(parts)
 
 
-def _boxed(rest: Rest, x: Array, stiffness: Array, spreads: float) -> Rest:
+def boxed(rest: Rest, x: Array, stiffness: Array, spreads: float) -> Rest:
     """Keep each unknown from moving the fit by more than so many typical residuals, as tangents alone might."""
     reach = np.divide(spreads, np.sqrt(stiffness), out=np.full(len(x), np.inf), where=stiffness > 0)
     centre = np.clip(x, rest.lower, rest.upper)
     return replace(rest, lower=np.maximum(rest.lower, centre - reach), upper=np.minimum(rest.upper, centre + reach))
+
+
+def on_box(box: Rest, rest: Rest, x: Array) -> Array:
+    """Return which unknowns are at a bound of the ``box`` that the ``rest`` does not have."""
+    return ((x == box.lower) & (x > rest.lower)) | ((x == box.upper) & (x < rest.upper))
 
 
 def _kept_gap(splits: list[Split], x: Array, slopes: Array) -> float:
@@ -105,7 +111,10 @@ def _kept_gap(splits: list[Split], x: Array, slopes: Array) -> float:
     gap = 0.0
     for term, _, kept, *_ in splits:
         r, worth = kept.residuals(term.part(x)), term.factor * kept.weigh(np.ones(kept.count))
+        # A row whose own coefficient has followed an outlier is far coarser than the typical one.
+        rounding = ROUNDING * replace(kept, X=abs(kept.X)).fitted(np.abs(term.part(x)))
         for position, low, high, softness in term.loss.hinges(r):
             own, slopes = slopes[: kept.count], slopes[kept.count :]
-            gap += float(worth @ hinge_gaps(r - position, np.clip(own / worth, low, high), low, high, softness))
+            gaps = hinge_gaps(r - position, np.clip(own / worth, low, high), low, high, softness)
+            gap += float(worth @ np.maximum(gaps - (high - low) * rounding, 0))
     return gap

@@ -9,6 +9,7 @@ from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.measures import Gauge, data_size, gauge
 from cvxrobust.solvers.newton.descent import EXACT, FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.newton.kept_rows import finish
+from cvxrobust.solvers.newton.ladder import climb
 from cvxrobust.solvers.newton.row_space import in_row_space
 from cvxrobust.solvers.newton.smoothing import approach
 from cvxrobust.solvers.newton.splits import keeps_all
@@ -150,6 +151,9 @@ def _by_kept_rows(terms: list[Term], rest: Rest, x: Array, warm: bool, max_iter:
             whole = all(keeps_all(term, x, growth) for term in kinked)
         solution = finish(smooth, kinked, rest, x, growth, max_iter - iterations)
         iterations += solution.iterations
+        if whole and kinked and solution.status != "infeasible" and not solution.optimality <= OPTIMALITY_LIMIT:
+            far = climb(smooth, kinked, rest, solution.x, max_iter - iterations)
+            solution = far if far.optimality < np.nan_to_num(solution.optimality, nan=np.inf) else solution
         unsure = solution.status == "user_limit" or (not whole and solution.status != "optimal")
         if not unsure or iterations >= max_iter or (whole and keep == can):
             return replace(solution, status="user_limit" if unsure else solution.status, iterations=iterations)

@@ -108,6 +108,7 @@ def scaled_program(gradient: Array, hessian: Matrix, rest: Rest, x: Array, units
     if len(rows):
         noise = ROUNDING * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
         matrix, offset, worth = scaled(hinges.matrix, 1 / rows, columns), -hinges.arguments(x) / rows, rows / unit
+        offset[(np.abs(offset) <= noise) & (noise > 1)] = 0.0  # or the step would chase a coarse row's rounding
         hinges = Hinges(matrix, offset, hinges.low * worth, hinges.high * worth, hinges.softness / worth / rows)
     cones = rest.cones
     if cones is not None:
@@ -173,7 +174,8 @@ def balanced(units: Units, rest: Rest) -> Units:
         logs = np.log(np.abs(entries.data) * columns[entries.col])
         above = logs - (np.bincount(entries.row, logs) / np.maximum(np.bincount(entries.row), 1))[entries.row]
         columns = columns / np.exp(np.maximum(np.bincount(entries.col, votes * above, rest.size) / totals, 0))
-    return _with_rows(units.objective, columns, rest)._replace(shrinkage=columns / units.unknowns)
+    shrinkage = columns / units.unknowns
+    return units if shrinkage.min() > 0.5 else _with_rows(units.objective, columns, rest)._replace(shrinkage=shrinkage)
 
 
 def _with_rows(unit: float, columns: Array, rest: Rest) -> Units:

@@ -80,7 +80,8 @@ def minimize_quadratic(
         return Step(x, "infeasible")
     curvature = hessian.diagonal() if stiffness is None else hessian.diagonal() + stiffness
     problem = _Subproblem(gradient, hessian, curvature, rest, x, unit)
-    best = _confined(problem, _improved(problem, _first(problem, stiffness is None, slopes)))
+    best = _improved(problem, _first(problem, stiffness is None, slopes))
+    best = _confined(problem, best)
     return best.step if best.error < USABLE or best.step.status != "optimal" else Step(x, "failed")
 
 
@@ -150,7 +151,7 @@ def _first(problem: _Subproblem, guess: bool, slopes: Array | None) -> Attempt:
     best = problem.attempt(units, guess, slopes, quick)
     if best.error < ACCURATE or not quick:
         return best
-    other = problem.attempt(balanced(units, rest), quick=True)
+    other = best if (even := balanced(units, rest)) is units else problem.attempt(even, quick=True)
     return other if other.error < ACCURATE else problem.attempt(units)
 
 
@@ -160,7 +161,9 @@ def _improved(problem: _Subproblem, best: Attempt) -> Attempt:
         if best.error < GOOD_ENOUGH:
             break
         is_long = best.step.status == "optimal" and 100 < best.length < np.inf
-        other = problem.attempt(zoomed(best.units, best.length) if is_long else balanced(best.units, problem.rest))
+        if (units := zoomed(best.units, best.length) if is_long else balanced(best.units, problem.rest)) is best.units:
+            break
+        other = problem.attempt(units)
         best = other if other.error < (best.error if best.step.status == "optimal" else ACCURATE) else best
         if not is_long:
             break
