@@ -21,6 +21,7 @@ from cvxrobust.solvers.conditioning import well_conditioned
 from cvxrobust.solvers.measures import data_size, typical_residual
 from cvxrobust.solvers.newton.descent import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.newton.minimize import DOUBTFUL, minimize
+from cvxrobust.solvers.newton.recentring import recentred
 from cvxrobust.solvers.newton.starts import first_guess
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import RowSource, Term
@@ -58,7 +59,7 @@ def fit_loss(
     if can_interpolate(rows, rest) and effective_count(rows) > 2:
         held = _pilot_scale(rows) if start is None else start.scale
         return fitter.at_scale(held, x)
-    return fitter.jointly(x, start.scale if start and start.scale > 0 else None)
+    return fitter.recentred(fitter.jointly(x, start.scale if start and start.scale > 0 else None))
 
 
 def _rule(scale: str, loss: Loss, rows: RowSource) -> ScaleRule:
@@ -124,6 +125,18 @@ class _Fitter:
         if solution.optimality <= DOUBTFUL or solution.iterations >= self.max_iter:
             return fit
         return self._by_root_finding(fit)
+
+    def recentred(self, fit: LossFit) -> LossFit:
+        """Return a joint fit, found again if some of its coefficients have followed gross outliers."""
+        fits = [fit]
+
+        def again(terms: list[Term], x: Array) -> Solution:
+            fits.append(replace(self, rows=terms[0].rows, last=None).jointly(x, fit.scale or None))
+            return fits[-1].solution
+
+        solution = recentred([Term(self.rows, self.loss)], self.rest, fit.solution, again)
+        accepted = [each for each in fits if each.solution.multipliers is solution.multipliers]
+        return accepted[0]._replace(solution=solution)
 
     def _by_root_finding(self, fit: LossFit) -> LossFit:
         fits: dict[float, LossFit] = {}

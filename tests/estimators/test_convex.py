@@ -1,14 +1,17 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import QuantileRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -178,3 +181,39 @@ def test_a_refit_from_the_fitted_coefficients_is_the_fit_to_the_resample(options
     model = cr.MRegressor(**options).fit(X, y := y + X @ [5, -3, 2])
     fresh = cr.MRegressor(**options).fit(X, y, weights)
     assert_allclose(model._refit(model._rest(), model._data(X, y, weights).rows), fresh._x, atol=1e-5)
+
+
+def small_levels(seed, outlier):
+    """A factor with many small levels, of which some hold nothing but outliers."""
+    rng = np.random.default_rng(seed)
+    levels = np.r_[np.zeros(40, int), np.repeat(np.arange(1, 21), 3)]
+    X = np.column_stack([rng.normal(size=(100, 2)), np.eye(21)[levels][:, 1:]])
+    y = X @ rng.normal(size=22) + rng.normal(size=100)
+    return X, np.where((levels > 17) | (np.arange(100) % 17 == 3), outlier, y)
+
+
+@pytest.mark.parametrize("outlier", [1e9, 1e15, 1e37])
+@pytest.mark.parametrize("loss", [*LOSSES, cr.Huber(0.1)])
+def test_levels_that_follow_outliers_leave_the_other_coefficients_alone(loss, outlier):
+    near, far = (cr.MRegressor(loss).fit(*small_levels(0, size)) for size in (1e3, outlier))
+    assert far.status_ == "optimal"
+    assert_allclose(far.coef_[:2], near.coef_[:2], atol=1e-6)
+    assert_allclose(far.coef_[-3:], outlier, rtol=1e-6)
+
+
+def test_a_quantile_lasso_on_many_rare_columns_is_the_linear_programs():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2500, 70)) * (rng.random((2500, 70)) < 0.02)
+    y = X[:, :3].sum(axis=1) + rng.normal(size=2500)
+    ours = cr.MRegressor(cr.Quantile(0.7), penalty=cr.Lasso(0.002)).fit(X, y)
+    theirs = QuantileRegressor(quantile=0.7, alpha=0.002).fit(sparse.csc_array(X), y)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_ball_holds_along_directions_that_the_data_barely_see(loss):
+    rng = np.random.default_rng(0)
+    X = rng.random((60, 1)) ** np.arange(1, 9)
+    model = cr.MRegressor(loss, constraints=lambda b: [cp.norm(b) <= 1]).fit(X, X @ rng.normal(scale=3, size=8))
+    assert model.status_ == "optimal"
+    assert np.linalg.norm(model.coef_) == pytest.approx(1, abs=1e-6)

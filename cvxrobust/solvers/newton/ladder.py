@@ -25,6 +25,8 @@ MAX_RUNGS = 40
 def climb(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, max_iter: int) -> Solution:
     """Solve with all the kinked terms' rows kept, or end with "user_limit"."""
     splits, rung, iterations = [split_rows(term, x, np.inf, 0.0, 0.0) for term in kinked], 0, 0
+    farthest = max(np.abs(split.kept.residuals(split.term.part(x))).max() for split in splits)
+    top = 1 + int(np.log(max(farthest / min(gauge(kinked, x).spreads), 1.0)) / np.log(RUNG))
     for attempt in range(MAX_RUNGS):
         sizes, zoom = gauge(kinked + smooth, x), RUNG**rung
         stiffness = stiffness_of(splits, sizes, len(x))
@@ -42,10 +44,9 @@ def climb(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, max_iter
         is_held = _is_held(box, rest, x, solution.multipliers.separable, np.sqrt(stiffness * sizes.unit))
         if rung == 0 and not is_held:
             return replace(solution, iterations=iterations)
-        if is_held and not attempt:
-            farthest = max(np.abs(split.kept.residuals(split.term.part(x))).max() for split in splits)
-            rung = int(np.log(max(farthest / min(sizes.spreads), 1.0)) / np.log(RUNG))
-        rung += 1 if is_held else -1
+        if is_held and rung > top:  # beyond every kink, so the problem is unbounded
+            break
+        rung = top if is_held and not attempt else rung + 1 if is_held else rung - 1
     return Solution(x, "user_limit", iterations)
 
 

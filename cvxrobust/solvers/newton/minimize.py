@@ -10,6 +10,7 @@ from cvxrobust.solvers.measures import Gauge, data_size, gauge
 from cvxrobust.solvers.newton.descent import EXACT, FAR, WARM_DAMPING, Plan, descend
 from cvxrobust.solvers.newton.kept_rows import finish
 from cvxrobust.solvers.newton.ladder import climb
+from cvxrobust.solvers.newton.recentring import recentred
 from cvxrobust.solvers.newton.row_space import in_row_space
 from cvxrobust.solvers.newton.smoothing import approach
 from cvxrobust.solvers.newton.splits import keeps_all
@@ -42,6 +43,7 @@ def minimize(
     if not terms:
         return _verdict(descend_sparsely([], rest, np.zeros(rest.size), Plan(max_iter, sizes=_UNIT_GAUGE)))
     solution = _in_good_basis(terms, rest, x, Plan(max_iter, pull=pull))
+    solution = recentred(terms, rest, solution, lambda near, start: _in_good_basis(near, rest, start, Plan(max_iter)))
     status = solution.status
     if (status == "optimal" and solution.optimality <= DOUBTFUL) or solution.iterations >= max_iter:
         return _verdict(solution)
