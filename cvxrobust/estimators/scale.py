@@ -1,7 +1,7 @@
 """Fitting a loss whose delta is a multiple of the residuals' scale, which is estimated with the fit."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +18,14 @@ from cvxrobust.estimators.residual_scale import (
 from cvxrobust.losses import L1, Array, Huber, LinearTailed, Loss
 from cvxrobust.solvers.algebra import column_variances
 from cvxrobust.solvers.conditioning import well_conditioned
+from cvxrobust.solvers.mapped_rows import mapped
 from cvxrobust.solvers.measures import data_size, typical_residual
 from cvxrobust.solvers.newton.descent import EXACT, WARM_DAMPING, Plan
 from cvxrobust.solvers.newton.minimize import DOUBTFUL, minimize
 from cvxrobust.solvers.newton.recentring import recentred
 from cvxrobust.solvers.newton.starts import first_guess
 from cvxrobust.solvers.rest import Rest
-from cvxrobust.solvers.rows import RowSource, Term
+from cvxrobust.solvers.rows import Rows, RowSource, Term
 from cvxrobust.solvers.solution import Solution
 
 
@@ -177,6 +178,8 @@ def _pilot_scale(rows: RowSource) -> float:
     x = np.zeros(rows.width)
     x[columns:] = weighted_median(probe.y, probe.weights)
     scale = ceiling = residual_scale(rows, x, ScaleRule())
+    # On few rows the freed columns below can chase an outlier. Its size must then not matter.
+    rows = mapped(rows, partial(_clipped, x.sum() - 50 * scale, x.sum() + 50 * scale), width=1)
     for _ in range(8 if scale > 0 else 0):
         fitter = _Fitter(rows, Huber(), rest, 1 / (scale * rows.total_weight), ScaleRule(), 500)
         x = fitter.at_scale(scale, x).solution.x
@@ -185,6 +188,10 @@ def _pilot_scale(rows: RowSource) -> float:
         relaxed = replace(fitter, rest=replace(rest, l1=l1 * np.where(chosen, 0.1, 10)))
         found = relaxed.measured(relaxed.at_scale(scale, x)).scale / max(1 - (chosen.sum() + 1) / count, 0.5)
         if not 0 < found < 0.95 * scale:
-            return float(min(found, ceiling) or scale)  # on few rows, the freed columns can chase an outlier
+            return float(min(found, ceiling) or scale)
         scale = float(found)
     return scale
+
+
+def _clipped(low: float, high: float, block: Rows) -> Rows:
+    return replace(block, y=np.clip(block.y, low, high))

@@ -56,7 +56,7 @@ class MappedRows(RowSource):
 
 
 def mapped(rows: RowSource, change: Callable[[Rows], Rows], width: int | None = None) -> RowSource:
-    """Return ``rows`` changed to ``width`` columns: at once if that takes little memory, or else as they are read."""
+    """Return changed ``rows``: at once if their ``width`` new columns take little memory, or else as they are read."""
     if not isinstance(rows, Rows) or isinstance(getattr(rows.X, "base", None), np.memmap):
         return MappedRows(rows, change)
     small = sparse.issparse(rows.X) or rows.count * (width or rows.width) <= COPY_ENTRIES

@@ -159,7 +159,9 @@ def _fit(case):
     reference.case = _equivalent(case, reference)
     model, x = _fitted(reference.case, degree, loss=case.wild_loss(loss))
     if scale is not None and not np.isclose(model.scale_ / case.unit, scale, rtol=1e-4):
-        return Outcome("scale depends on units", f"{model.scale_ / case.unit:.6g} against {scale:.6g}")
+        mild = _fitted(replace(case, outlier=TAME_OUTLIER), degree, loss=loss)[0].scale_ / case.unit
+        cause = "the outliers' size" if np.isclose(mild, scale, rtol=1e-4) else "units"
+        return Outcome(f"scale depends on {cause}", f"{model.scale_ / case.unit:.6g} against {scale:.6g}")
     return _judged(reference, x, model.status_)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxrobust.losses import Array
 from cvxrobust.solvers.measures import ROUNDING, gauge
-from cvxrobust.solvers.newton.descent import FAR, Plan
+from cvxrobust.solvers.newton.descent import Plan
 from cvxrobust.solvers.newton.kept_rows import BOX, boxed, finish, on_box, small_problem, stiffness_of
 from cvxrobust.solvers.newton.splits import split_rows
 from cvxrobust.solvers.newton.working_set import descend_sparsely
@@ -23,7 +23,7 @@ MAX_RUNGS = 40
 
 
 def climb(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, max_iter: int) -> Solution:
-    """Solve with all the kinked terms' rows kept, or end with "user_limit"."""
+    """Solve with all the kinked terms' rows kept, or end with "user_limit". The ``smooth`` terms must be quadratic."""
     splits, rung, iterations = [split_rows(term, x, np.inf, 0.0, 0.0) for term in kinked], 0, 0
     farthest = max(np.abs(split.kept.residuals(split.term.part(x))).max() for split in splits)
     top = 1 + int(np.log(max(farthest / min(gauge(kinked, x).spreads), 1.0)) / np.log(RUNG))
@@ -34,10 +34,9 @@ def climb(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, max_iter
         if rung == 0:
             solution = finish(smooth, kinked, box, x, np.inf, max_iter - iterations)
         else:
-            coarse = Plan(max_iter - iterations, FAR**4, 0.1, sizes=sizes._replace(unit=sizes.unit * zoom))
-            solution = descend_sparsely(
-                smooth, small_problem(splits, box, x), x, coarse._replace(stiffness=stiffness / zoom)
-            )
+            coarse = sizes._replace(unit=sizes.unit * zoom)
+            plan = Plan(max_iter - iterations, sizes=coarse, stiffness=stiffness / zoom)
+            solution = descend_sparsely(smooth, small_problem(splits, box, x), x, plan)
         x, iterations = solution.x, iterations + solution.iterations
         if solution.multipliers is None or iterations >= max_iter:
             break

@@ -20,6 +20,7 @@ from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Term, middle
 from cvxrobust.solvers.solution import OPTIMALITY_LIMIT, Solution
 
+Keepable = PiecewiseLinear | LinearTailed
 DOUBTFUL = 1e-7
 _UNIT_GAUGE = Gauge(1.0, 0.0, 1.0, [], [])
 
@@ -48,7 +49,7 @@ def minimize(
     if (status == "optimal" and solution.optimality <= DOUBTFUL) or solution.iterations >= max_iter:
         return _verdict(solution)
     # The losses can hide a contradiction among the constraints, or feign one.
-    if feasibility(rest) == "infeasible":
+    if (alone := feasibility(rest)) == "infeasible" or (status == "infeasible" and alone != "optimal"):
         return replace(solution, status="infeasible")
     # Losses are never negative, so only a rest that is unbounded on its own can make the problem so.
     unit = gauge(terms, first_guess(terms, rest)).unit
@@ -138,7 +139,7 @@ def _by_kept_rows(terms: list[Term], rest: Rest, x: Array, warm: bool, max_iter:
     """Solve with the rows near a kink kept: first of the terms that need it, and failing that, of all that can."""
     starved = _starved(terms, x)
     needs = [isinstance(term.loss, PiecewiseLinear) or hungry for term, hungry in zip(terms, starved, strict=True)]
-    can = [isinstance(term.loss, PiecewiseLinear | LinearTailed) for term in terms]
+    can = [isinstance(term.loss, Keepable) for term in terms]
     iterations, growth = 0, np.inf if _is_signal(terms, rest) else 1.0
     while True:
         keep = needs if any(needs) and growth < 9 else can
@@ -153,10 +154,18 @@ def _by_kept_rows(terms: list[Term], rest: Rest, x: Array, warm: bool, max_iter:
             whole = all(keeps_all(term, x, growth) for term in kinked)
         solution = finish(smooth, kinked, rest, x, growth, max_iter - iterations)
         iterations += solution.iterations
-        if whole and kinked and solution.status != "infeasible" and not solution.optimality <= OPTIMALITY_LIMIT:
-            far = climb(smooth, kinked, rest, solution.x, max_iter - iterations)
-            solution = far if far.optimality < np.nan_to_num(solution.optimality, nan=np.inf) else solution
+        if solution.status != "infeasible" and not solution.optimality <= OPTIMALITY_LIMIT:
+            solution = _from_afar(terms, rest, solution, growth, max_iter - iterations)
         unsure = solution.status == "user_limit" or (not whole and solution.status != "optimal")
         if not unsure or iterations >= max_iter or (whole and keep == can):
             return replace(solution, status="user_limit" if unsure else solution.status, iterations=iterations)
         growth *= 9 if whole else 3
+
+
+def _from_afar(terms: list[Term], rest: Rest, poor: Solution, growth: float, max_iter: int) -> Solution:
+    """Return a better solution if coefficients that follow outliers were the trouble, and the rows can all be kept."""
+    kinked = [term for term in terms if isinstance(term.loss, Keepable)]
+    if not kinked or not all(keeps_all(term, poor.x, growth) for term in kinked):
+        return poor
+    far = climb([term for term in terms if term not in kinked], kinked, rest, poor.x, max_iter)
+    return far if far.optimality < np.nan_to_num(poor.optimality, nan=np.inf) else poor

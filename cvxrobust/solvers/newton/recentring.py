@@ -24,7 +24,7 @@ def recentred(
     for _ in range(3):  # each takes out the rounding of the one before
         if solution.status != "optimal" or not (far := _far_part(terms, rest, solution.x)).any():
             break
-        terms = [replace(term, rows=mapped(term.rows, partial(_less, term.part(far)))) for term in terms]
+        terms = [replace(term, rows=mapped(term.rows, partial(_less, term.part(far)), 1)) for term in terms]
         again = solve(terms, solution.x - far)
         if again.status != "optimal" or not again.optimality <= max(solution.optimality, OPTIMALITY_LIMIT):
             break
