@@ -42,7 +42,7 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
         x, multipliers, iterations = solution.x, solution.multipliers, iterations + solution.iterations
         if multipliers is None:
             return replace(solution, iterations=iterations)
-        sizes = gauge(kinked + smooth, x)
+        sizes = _gauge(kinked + smooth, rest, x)
         gaps, strays = zip(*map(partial(leavers, x), splits, sizes.sizes), strict=True) if splits else ((), ())
         gap = max(sum(gaps) + _kept_gap(splits, x, multipliers.hinges[own:]) - sizes.rounding, 0) / sizes.unit
         error, left = solution.optimality * solution.unit / sizes.unit, any(map(len, strays))
@@ -60,6 +60,13 @@ def finish(smooth: list[Term], kinked: list[Term], rest: Rest, x: Array, growth:
             break
         splits, least = list(map(Split.adding, splits, strays)), min(least, max(gap, error))
     return Solution(x, "user_limit", iterations)
+
+
+def _gauge(terms: list[Term], rest: Rest, x: Array) -> Gauge:
+    """A fit that interpolates leaves only the penalty, and a conic solver is accurate only in proportion to that."""
+    sizes, groups = gauge(terms, x), rest.groups
+    penalty = 0.0 if groups is None else float(rest.linear[groups.heads] @ x[groups.heads])
+    return sizes._replace(unit=max(sizes.unit, penalty / 100))
 
 
 def stiffness_of(splits: list[Split], sizes: Gauge, size: int) -> Array:

@@ -52,7 +52,7 @@ def descend_sparsely(terms: list[Term], rest: Rest, x: Array, plan: Plan) -> Sol
         violators = int(np.sum((excess > 0) & ~(working | needed)))
         if multipliers is not None and not violators and tolerance <= plan.tolerance:
             return replace(solution, multipliers=_completed(rest, multipliers, pull, working))
-        working = _in_whole_groups(rest, _grown(needed | (working & (round_number >= PRUNING_ROUNDS)), excess))
+        working = _grown(needed | (working & (round_number >= PRUNING_ROUNDS)), excess, rest)
         # While many unknowns are missing, a precise answer in the others would be wasted.
         crowded = terms and violators > max(int(needed.sum()), FIRST_BATCH // 4)
         tolerance = max(plan.tolerance, CROWDED if crowded else 0.0)
@@ -108,12 +108,14 @@ def _completed(rest: Rest, multipliers: Multipliers, pull: Array, working: Array
     return Multipliers(pull, multipliers.hinges, cones)
 
 
-def _grown(working: Array, excess: Array) -> Array:
+def _grown(working: Array, excess: Array, rest: Rest) -> Array:
     """Add the worst violators, at most doubling the set, and a few near misses, which often enter next."""
     excess, count = np.where(working, -np.inf, excess), int(working.sum())
-    batch = min(max(count, FIRST_BATCH), int(np.sum(excess > 0)) + max(count // 5, FIRST_BATCH // 4))
+    # Clarabel's time grows so slowly with the unknowns that a few large rounds beat many small ones.
+    growth = 15 if rest.groups is not None and rest.has_corners and count >= FIRST_BATCH else 1
+    batch = min(max(growth * count, FIRST_BATCH), int(np.sum(excess > 0)) + max(count // 5, FIRST_BATCH // 4))
     working[np.argpartition(-excess, min(batch, len(excess) - 1))[:batch]] = True
-    return working
+    return _in_whole_groups(rest, working)
 
 
 def _descend_in(chosen: Array, terms: list[Term], rest: Rest, x: Array, plan: Plan, on_sample: bool) -> Solution:
