@@ -64,6 +64,7 @@ class _ScaleTuner:
     drift: Array | None = None  # the derivative of X.T @ psi in the scale
     last: tuple[float, float] | None = None  # a scale, and that of the residuals which it led to
     falls: int = 0
+    last_leap: float = np.inf
 
     def applied(self, terms: list[Term]) -> list[Term]:
         (term,) = terms
@@ -76,8 +77,9 @@ class _ScaleTuner:
     def leap(self, terms: list[Term], x: Array) -> bool:
         (term,) = terms
         scale = typical_residual(term.rows, term.part(x)) / MAD_AT_NORMAL
-        if shrinks := scale < (1 - LINEAR) * self.scale:
-            self.scale, self.last = scale, None
+        # A leap's step is not searched. If the probe keeps showing less than all the rows do, such steps run away.
+        if shrinks := scale < (1 - LINEAR) * min(self.scale, self.last_leap):
+            self.scale, self.last_leap, self.last = scale, scale, None
         return shrinks
 
     def retune(self, terms: list[Term], x: Array, model: Model) -> tuple[Model | None, float]:

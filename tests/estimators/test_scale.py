@@ -10,6 +10,7 @@ import cvxrobust as cr
 from cvxrobust.estimators.residual_scale import ScaleRule, Sizes, weighted_median
 from cvxrobust.estimators.scale import fit_loss
 from cvxrobust.losses import RSBN, Huber
+from cvxrobust.solvers.newton import descent
 from cvxrobust.solvers.rest import Rest
 from cvxrobust.solvers.rows import Rows
 
@@ -62,3 +63,20 @@ def test_a_strong_sparse_signal_does_not_inflate_the_pilot_scale(seed):
     y = X[:, :5] @ [3, -2, 2, 1.5, -1] + 0.5 * rng.normal(size=100)
     y[:8] += 40
     assert 0.35 < cr.MRegressor(penalty=cr.Lasso(0.2)).fit(X, y).scale_ < 0.75
+
+
+@pytest.mark.parametrize("loss", [cr.RSBN(), cr.Huber()])
+def test_rare_levels_do_not_run_away_while_the_scale_falls(loss, monkeypatch):
+    rng = np.random.default_rng(0)
+    levels = np.minimum(rng.geometric(0.2, 600), 25)
+    X = np.column_stack([rng.normal(size=600), levels[:, None] == np.unique(levels)[1:]])
+    y = X @ rng.normal(size=X.shape[1]) + 1e-6 * rng.normal(size=600) + 20 * (rng.random(600) < 0.2)
+    largest, solve = [], descent.minimize_quadratic
+
+    def watched(gradient, hessian, rest, x, *others, **options):
+        largest.append(np.abs(x).max())
+        return solve(gradient, hessian, rest, x, *others, **options)
+
+    monkeypatch.setattr(descent, "minimize_quadratic", watched)
+    assert cr.MRegressor(loss).fit(X, y).status_ == "optimal"
+    assert max(largest) < 1e4

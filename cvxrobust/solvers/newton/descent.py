@@ -125,7 +125,8 @@ def descend(given: list[Term], rest: Rest, x: Array, plan: Plan) -> Solution:
             return Solution(x, "user_limit", iteration)
         share, slow = proposal.decrease / unit if feasible else np.inf, max(0.03 * last_share, 10 * drift**2)
         if leaps := tuner is not None and share > STALE and tuner.leap(terms, step.x):
-            terms = plan.tuned(given)
+            # A run of such whole steps is safe only at a damping of 1, to which the search fades 10.
+            terms, state = plan.tuned(given), state._replace(damping=1.0 if iteration == 1 else 10.0)
         # After a leap the residuals are as large as before beside delta, so the Hessian is much the same.
         refresh = cheap or (share > min(STALE, slow) and not leaps)
         whole = solved or leaps or not feasible or share < min(10 * drift**2, 1e-8)
