@@ -13,6 +13,7 @@ from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import squared_norms
 from cvxrobust.solvers.measures import ROUNDING, data_size, gauge, loss_change
 from cvxrobust.solvers.reading.read_problem import Folded
+from cvxrobust.solvers.rest import term_sizes
 
 
 class Yardstick:
@@ -43,7 +44,7 @@ class Yardstick:
         outside = np.maximum(np.maximum(rest.lower - x, x - rest.upper), np.abs(x - self._folded.in_domain(x)))
         shares = [outside / self._reach]
         if (hinges := rest.hinges) is not None:
-            sizes = abs(hinges.matrix) @ self._reach + np.abs(hinges.offset)
+            sizes = term_sizes(*hinges[:2], self._reach)
             shares.append(hinges.violations(x) / np.maximum(sizes, np.finfo(float).tiny))
         if constraints := self._compiled_constraints:
             amounts = self._at(x, lambda: [violation_of(constraint) for constraint in constraints])

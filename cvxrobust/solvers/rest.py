@@ -54,6 +54,11 @@ class Hinges(NamedTuple):
         return np.abs(t) * ((self.softness == 0) & np.isinf(np.where(t > 0, self.high, self.low)))
 
 
+def term_sizes(matrix: Matrix, offset: Array, x: Array) -> Array:
+    """Return the size of the terms that cancel in each entry of ``matrix @ x - offset``."""
+    return abs(matrix) @ np.abs(x) + np.abs(offset)
+
+
 def join_hinges(parts: list[Hinges]) -> Hinges:
     """Stack the rows of several sums of hinges."""
     matrices, *fields = zip(*parts, strict=True)
@@ -193,7 +198,7 @@ class Rest:
             return False
         if self.hinges is None:
             return True
-        rounding = 1e-12 * (abs(self.hinges.matrix) @ np.abs(x) + np.abs(self.hinges.offset))
+        rounding = 1e-12 * term_sizes(*self.hinges[:2], x)
         return bool((self.hinges.violations(x) <= rounding).all())
 
     def restricted(self, chosen: Array) -> "Rest":

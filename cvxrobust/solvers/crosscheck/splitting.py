@@ -14,7 +14,7 @@ from cvxrobust.losses import Array, Loss, PiecewiseLinear
 from cvxrobust.solvers.algebra import Matrix, dense, widened
 from cvxrobust.solvers.crosscheck.stacked import Stacked
 from cvxrobust.solvers.projections import projector
-from cvxrobust.solvers.rest import Hinges, Rest
+from cvxrobust.solvers.rest import Hinges, Rest, term_sizes
 from cvxrobust.solvers.rows import Rows, Term
 from cvxrobust.solvers.solution import Multipliers, Unsuitable
 
@@ -151,7 +151,7 @@ class Splitting:
 
     def magnitudes(self, x: Array) -> Array:
         """Return ``abs(A) @ abs(x) + abs(b)``, to which the rounding in the arguments is proportional."""
-        return np.concatenate([abs(matrix) @ np.abs(x) + np.abs(offset) for matrix, offset in self._blocks])
+        return np.concatenate([term_sizes(matrix, offset, x) for matrix, offset in self._blocks])
 
     def gradient(self, x: Array) -> Array:
         """Return the gradient of the linear and quadratic parts, in the scaled unknowns."""

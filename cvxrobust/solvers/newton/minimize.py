@@ -51,9 +51,7 @@ def minimize(
     # The losses can hide a contradiction among the constraints, or feign one.
     if (alone := feasibility(rest)) == "infeasible" or (status == "infeasible" and alone != "optimal"):
         return replace(solution, status="infeasible")
-    # Losses are never negative, so only a rest that is unbounded on its own can make the problem so.
-    unit = gauge(terms, first_guess(terms, rest)).unit
-    if status == "optimal" or (status == "unbounded" and rest.linear.any() and _alone(rest, unit) != "optimal"):
+    if status == "optimal" or (status == "unbounded" and _may_be_unbounded(terms, rest)):
         return _verdict(solution)
     return replace(solution, status="optimal_inaccurate", optimality=np.inf)
 
@@ -61,6 +59,11 @@ def minimize(
 def feasibility(rest: Rest) -> str:
     """Return "optimal" if the constraints can be met, "infeasible" if they cannot, or else "user_limit"."""
     return _alone(rest.constraints())
+
+
+def _may_be_unbounded(terms: list[Term], rest: Rest) -> bool:
+    """Losses are never negative, so only a rest that is unbounded on its own can make the problem so."""
+    return bool(rest.linear.any()) and _alone(rest, gauge(terms, first_guess(terms, rest)).unit) != "optimal"
 
 
 def _alone(rest: Rest, unit: float = 1.0) -> str:

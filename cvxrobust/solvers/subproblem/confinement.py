@@ -13,7 +13,7 @@ from scipy import sparse
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, squared_norms
 from cvxrobust.solvers.projections import projector
-from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps
+from cvxrobust.solvers.rest import Hinges, Rest, hinge_gaps, term_sizes
 from cvxrobust.solvers.subproblem.scaling import Units
 
 BROKEN = 1e-8  # of the size of a row's terms
@@ -37,7 +37,7 @@ def limits_from_start(units: Units, rest: Rest, x: Array, moved: Array | None) -
     if (hinges := rest.hinges) is not None:
         broken = (hinges.offset != 0) & (hinges.are_constraints if moved is None else _broken(hinges, moved))
         if broken.any():
-            sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
+            sizes = term_sizes(*hinges[:2], x)
             suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL / 10 * units.hinges)))
     if (cones := rest.cones) is not None and cones.offset.any():
         offsets, magnitudes = np.abs(cones.offset), abs(cones.matrix)
@@ -59,12 +59,12 @@ def limits_from_end(units: Units, rest: Rest, x: Array, slopes: Array, unit: flo
     if (hinges := rest.hinges) is not None:
         is_off = hinge_gaps(hinges.arguments(x), slopes, *hinges[2:]) > 10 * BROKEN * unit
         if (broken := np.where(hinges.are_constraints, _broken(hinges, x), is_off)).any():
-            sizes = abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)
+            sizes = term_sizes(*hinges[:2], x)
             floors = reach * _least_effects(hinges.matrix, units) * (hinges.offset == 0)
             broken &= ~hinges.are_constraints | (hinges.violations(x) > BROKEN * floors)
             suspects.append(Suspects(abs(hinges.matrix), sizes, broken & (sizes < SMALL * units.hinges)))
     if (cones := rest.cones) is not None:
-        slack, terms = cones.offset - cones.matrix @ x, abs(cones.matrix) @ np.abs(x) + np.abs(cones.offset)
+        slack, terms = cones.offset - cones.matrix @ x, term_sizes(*cones[:2], x)
         sizes = cones.largest(np.abs(slack) + 1e-6 * terms)
         if (small := (sizes > 0) & (sizes < SMALL * units.cones)).any():
             is_priced = cones.largest(abs(cones.matrix) @ (rest.linear != 0)) > 0
@@ -94,7 +94,7 @@ def _broken(hinges: Hinges, x: Array) -> Array:
     violations = hinges.violations(x)
     if not violations.any():
         return violations > 0
-    return violations > BROKEN * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset))
+    return violations > BROKEN * term_sizes(*hinges[:2], x)
 
 
 def _limits(suspects: list[Suspects]) -> Array | None:

@@ -10,7 +10,7 @@ from scipy import sparse
 from cvxrobust.losses import Array
 from cvxrobust.solvers.algebra import Matrix, dense, scaled, squared_norms, stack
 from cvxrobust.solvers.measures import ROUNDING
-from cvxrobust.solvers.rest import Cones, Hinges, Rest, hinge_gaps, join_hinges
+from cvxrobust.solvers.rest import Cones, Hinges, Rest, hinge_gaps, join_hinges, term_sizes
 from cvxrobust.solvers.solution import Multipliers
 
 NONE = np.zeros(0)
@@ -106,7 +106,7 @@ def scaled_program(gradient: Array, hessian: Matrix, rest: Rest, x: Array, units
     unit, columns, rows, *_ = units
     hinges, noise = _hinges(rest), rows
     if len(rows):
-        noise = ROUNDING * (abs(hinges.matrix) @ np.abs(x) + np.abs(hinges.offset)) / rows
+        noise = ROUNDING * term_sizes(*hinges[:2], x) / rows
         matrix, offset, worth = scaled(hinges.matrix, 1 / rows, columns), -hinges.arguments(x) / rows, rows / unit
         offset[(np.abs(offset) <= noise) & (noise > 1)] = 0.0  # or the step would chase a coarse row's rounding
         hinges = Hinges(matrix, offset, hinges.low * worth, hinges.high * worth, hinges.softness / worth / rows)
